@@ -1,0 +1,32 @@
+"""Cross-domain few-shot learning with random registers.
+
+The names in `__all__` are the public Python surface; every other module may change. They load
+on first use, so that `reap --help` does not wait for torch.
+"""
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+
+_HOMES = {
+    "Classifier": "fewshot.classifier",
+    "InputError": "common.errors",
+    "Patches": "model.patches",
+    "Task": "fewshot.heads",
+    "adapt": "fewshot.adaptation",
+    "cls_attention": "analysis.attention",
+    "domain_cka": "analysis.cka",
+    "load_encoder": "model.encoder",
+    "measure_perturbation": "analysis.perturbation",
+    "open_images": "data.opening",
+    "selection_sheet": "analysis.selection_sheet",
+    "sharpness": "analysis.sharpness",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

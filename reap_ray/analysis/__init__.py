@@ -1,0 +1,1 @@
+"""Measurements that explain a model."""

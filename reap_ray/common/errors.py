@@ -1,0 +1,37 @@
+"""Failures that reach the user as one plain message."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class ReapError(Exception):
+    """A failure whose message names the cause and the fix. Retrying unchanged will not help."""
+
+
+class InputError(ReapError):
+    """Bad input: a job file, a path, data or weights. The command exits with code 2."""
+
+
+def did_you_mean(word: str, known: Iterable[str]) -> str:
+    close = get_close_matches(word, list(known), n=1)
+    return f" Did you mean '{close[0]}'?" if close else ""
+
+
+def name_some(items: Iterable[object], limit: int = 8, separator: str = ", ") -> str:
+    names = [str(item) for item in items]
+    rest = f"{separator}and {len(names) - limit} more" if len(names) > limit else ""
+    return separator.join(names[:limit]) + rest
+
+
+def first_line(error: BaseException) -> str:
+    lines = str(error).strip().splitlines()
+    return lines[0][:300] if lines else type(error).__name__
+
+
+def check_format(stored: object, newest: int, what: object) -> None:
+    """Refuse a stored format that this release does not know."""
+    if not isinstance(stored, int) or not 1 <= stored <= newest:
+        raise InputError(
+            f"{what} has format {stored}, and this release reads formats up to {newest}. "
+            "Upgrade reap_ray."
+        )

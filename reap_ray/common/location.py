@@ -1,0 +1,162 @@
+"""A path on a disk or an object store, with atomic writes."""
+
+import json
+import os
+import posixpath
+import re
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pyarrow import fs
+
+from reap_ray.common.errors import InputError, first_line
+from reap_ray.common.text import redact
+
+
+def is_uri(text: str) -> bool:
+    return re.match(r"[a-zA-Z][\w+.-]*://", text) is not None
+
+
+@dataclass(frozen=True)
+class Location:
+    """Prints without credentials, which only its file system object holds."""
+
+    path: str
+    scheme: str = ""
+    filesystem: fs.FileSystem = field(default_factory=fs.LocalFileSystem, compare=False, repr=False)
+
+    @classmethod
+    def of(cls, where: "str | os.PathLike[str] | Location") -> "Location":
+        if isinstance(where, Location):
+            return where
+        text = os.fspath(where)
+        if not is_uri(text):
+            return cls(os.path.abspath(os.path.expanduser(text)))  # noqa: PTH100, PTH111
+        try:
+            filesystem, path = fs.FileSystem.from_uri(text)
+        except (OSError, ValueError, ImportError) as error:
+            reason = redact(first_line(error))
+            raise InputError(f"Cannot open {redact(text)}: {reason}. Check the URI.") from None
+        scheme = "" if isinstance(filesystem, fs.LocalFileSystem) else text.split(":")[0]
+        return cls(path.rstrip("/"), scheme, filesystem)
+
+    def __str__(self) -> str:
+        return f"{self.scheme}://{self.path}" if self.scheme else self.path
+
+    def __truediv__(self, child: str) -> "Location":
+        return replace(self, path=posixpath.normpath(posixpath.join(self.path, child)))
+
+    @property
+    def is_local(self) -> bool:
+        return not self.scheme
+
+    @property
+    def name(self) -> str:
+        return posixpath.basename(self.path)
+
+    @property
+    def parent(self) -> "Location":
+        return replace(self, path=posixpath.dirname(self.path))
+
+    def info(self) -> fs.FileInfo:
+        return self.filesystem.get_file_info(self.path)
+
+    def exists(self) -> bool:
+        return bool(self.info().type != fs.FileType.NotFound)
+
+    def is_folder(self) -> bool:
+        return bool(self.info().type == fs.FileType.Directory)
+
+    def children(self, hidden: bool = False) -> list["Location"]:
+        found = self.filesystem.get_file_info(fs.FileSelector(self.path, allow_not_found=True))
+        names = sorted(info.base_name for info in found)
+        return [self / name for name in names if hidden or not name.startswith(".")]
+
+    def read_bytes(self, offset: int = 0, length: int | None = None) -> bytes:
+        if self.is_local:
+            with Path(self.path).open("rb") as file:
+                file.seek(offset)
+                return file.read(length)
+        with self.filesystem.open_input_file(self.path) as remote:
+            return bytes(remote.read_at(remote.size() if length is None else length, offset))
+
+    def write_bytes(self, data: bytes) -> None:
+        """Readers see the old content or the new, never a part."""
+        if not self.is_local:
+            # An object appears only when its upload completes.
+            with self.filesystem.open_output_stream(self.path, compression=None) as stream:
+                stream.write(data)
+            return
+        target = Path(self.path)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        partial = target.with_name(f".{uuid.uuid4().hex}.partial")
+        try:
+            with partial.open("wb") as file:
+                file.write(data)
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(target)
+        finally:
+            partial.unlink(missing_ok=True)
+
+    @contextmanager
+    def built_whole(self) -> Iterator["Location"]:
+        """A folder to fill, which on a disk appears under this name only once it is complete."""
+        if not self.is_local:
+            yield self
+            return
+        partial = self.parent / f".{uuid.uuid4().hex}.partial"
+        try:
+            yield partial
+            Path(partial.path).replace(self.path)
+        finally:
+            partial.delete()
+
+    def read_json(self) -> Any:
+        try:
+            return json.loads(self.read_bytes())
+        except (ValueError, RecursionError) as error:
+            raise InputError(f"{self} is not valid JSON ({error}). Restore the file.") from None
+
+    def write_json(self, value: object) -> None:
+        self.write_bytes(json.dumps(value, indent=1).encode() + b"\n")
+
+    def read_table(self, columns: list[str] | None = None) -> pa.Table:
+        with self.filesystem.open_input_file(self.path) as file:
+            return pq.ParquetFile(file).read(columns)
+
+    def write_table(self, table: pa.Table) -> None:
+        sink = pa.BufferOutputStream()
+        pq.write_table(table, sink, compression="zstd")
+        self.write_bytes(sink.getvalue().to_pybytes())
+
+    def delete(self) -> None:
+        if self.is_folder():
+            self.filesystem.delete_dir(self.path)
+        elif self.exists():
+            self.filesystem.delete_file(self.path)
+
+    def move_to(self, target: "Location") -> None:
+        if self.is_local or not self.is_folder():
+            self.filesystem.move(self.path, target.path)
+            return
+        for child in self.children(hidden=True):  # object stores cannot rename a folder
+            child.move_to(target / child.name)
+        self.delete()
+
+
+def user_cache() -> Location:
+    """Where work outside a job is cached. A job caches under its storage instead."""
+    base = os.environ.get("XDG_CACHE_HOME", "~/.cache")
+    return Location.of(os.environ.get("REAP_CACHE", f"{base}/reap"))
+
+
+def require_unused(folder: Location) -> None:
+    if folder.exists() and (not folder.is_folder() or folder.children(hidden=True)):
+        raise InputError(f"{folder} already exists. Remove it, or choose a new folder.")

@@ -1,0 +1,43 @@
+"""Logs and progress, as plain lines on standard error that suit a terminal and a job log alike."""
+
+import logging
+import sys
+import time
+
+from reap_ray.common.text import duration, redact
+
+log = logging.getLogger("reap_ray")
+
+
+class _RedactingFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        label = "warning: " if record.levelno >= logging.WARNING else ""
+        return redact(f"{self.formatTime(record, '%H:%M:%S')} {label}{super().format(record)}")
+
+
+def log_to_stderr() -> None:
+    handler = logging.StreamHandler(sys.stderr)
+    handler.setFormatter(_RedactingFormatter())
+    log.handlers = [handler]
+    log.setLevel(logging.INFO)
+    log.propagate = False
+
+
+class Progress:
+    """Logs `label done/total` with an ETA, at most once in `every_seconds`."""
+
+    def __init__(self, label: str, total: int, *, done: int = 0, every_seconds: float = 10) -> None:
+        self._label, self._total, self._every_seconds = label, total, every_seconds
+        self._done = self._done_at_start = done
+        self._started = self._logged = time.monotonic()
+
+    def advance(self, count: int = 1, note: str = "") -> None:
+        self._done += count
+        now = time.monotonic()
+        finishes_long_step = self._done >= self._total and self._logged > self._started
+        if count == 0 or not (finishes_long_step or now - self._logged >= self._every_seconds):
+            return
+        self._logged = now
+        seconds_each = (now - self._started) / (self._done - self._done_at_start)
+        eta = duration(seconds_each * max(0, self._total - self._done))
+        log.info(f"{self._label} {self._done}/{self._total}{', ' if note else ''}{note}, ETA {eta}")

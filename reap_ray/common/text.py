@@ -1,0 +1,32 @@
+"""Keep secrets out of text, and users' text out of trouble."""
+
+import re
+
+_USER_INFO = re.compile(r"(\b[a-zA-Z][\w+.-]{0,30}://)(?:[^\s/:@]*:[^\s]*|[^\s/@]+)@")
+_SECRET_OPTION = re.compile(
+    r"([?&;][\w.-]*(?:secret|token|password|passwd|pwd|key|sig|signature|credential)[\w.-]*=)"
+    r"[^\s&;'\"]+",
+    re.IGNORECASE,
+)
+
+
+def redact(text: str) -> str:
+    """Hide the credentials of every URI in `text`."""
+    return _SECRET_OPTION.sub(r"\1***", _USER_INFO.sub(r"\1***@", text))
+
+
+def spreadsheet_text(text: str) -> str:
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
+    risky = text.startswith(("\t", "\r")) or text.lstrip().startswith(("=", "+", "-", "@"))
+    return f"'{text}" if risky else text
+
+
+def slug(text: str, limit: int = 80) -> str:
+    """`text` in characters that are safe in a file name and in an MLflow key."""
+    return re.sub(r"[^A-Za-z0-9_.-]+", "_", text)[-limit:].strip("._") or "_"
+
+
+def duration(seconds: float) -> str:
+    minutes, seconds = divmod(round(seconds), 60)
+    hours, minutes = divmod(minutes, 60)
+    return f"{hours}h{minutes:02d}m" if hours else f"{minutes}m{seconds:02d}s"

@@ -1,0 +1,1 @@
+"""Job files: their schema, loading and comparison."""

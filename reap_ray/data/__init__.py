@@ -1,0 +1,1 @@
+"""Images on disk, in any layout, as one table and as batches."""

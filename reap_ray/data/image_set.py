@@ -1,0 +1,142 @@
+"""The one table behind every layout."""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from PIL import Image
+
+from reap_ray.common.errors import InputError, first_line, name_some
+from reap_ray.common.location import Location
+from reap_ray.data.decoding import BadImageError, decode
+
+DIGEST_BYTES = 16
+SCHEMA = pa.schema(
+    {
+        "name": pa.string(),  # for people: the path inside the original data set
+        "class_name": pa.string(),
+        "file": pa.string(),
+        "offset": pa.int64(),  # of the encoded image within the file
+        "length": pa.int64(),
+        "digest": pa.binary(DIGEST_BYTES),  # of the decoded pixels
+        "width": pa.int32(),
+        "height": pa.int32(),
+    }
+)
+_REMOTE_READS_AT_ONCE = 16
+
+
+class Skipped(NamedTuple):
+    path: str
+    reason: str
+    damaged: bool = False
+    """A fault, such as a missing image, and not a row that the layout leaves out."""
+
+
+@dataclass(frozen=True)
+class ImageSet:
+    """Labelled images, ordered by class name and then by pixel content.
+
+    That order, and so every result, ignores file names, formats and layout.
+    """
+
+    home: Location
+    """Any location on the file system that holds the files."""
+    table: pa.Table
+    layout: str
+    skipped: tuple[Skipped, ...] = ()
+
+    @classmethod
+    def ordered(
+        cls, home: Location, table: pa.Table, layout: str, skipped: Sequence[Skipped]
+    ) -> "ImageSet":
+        order = [(column, "ascending") for column in ("class_name", "digest", "name")]
+        return cls(home, table.sort_by(order).combine_chunks(), layout, tuple(skipped))
+
+    @classmethod
+    def joined(cls, pieces: Sequence["ImageSet"]) -> "ImageSet":
+        table = pa.concat_tables(piece.table for piece in pieces)
+        skipped = [entry for piece in pieces for entry in piece.skipped]
+        return cls.ordered(pieces[0].home, table, pieces[0].layout, skipped)
+
+    def __len__(self) -> int:
+        return int(self.table.num_rows)
+
+    @cached_property
+    def counts(self) -> dict[str, int]:
+        """Images per class, in label order."""
+        found = pc.value_counts(self.table["class_name"]).to_pylist()
+        return {entry["values"]: entry["counts"] for entry in found}
+
+    @property
+    def classes(self) -> list[str]:
+        return list(self.counts)
+
+    @cached_property
+    def labels(self) -> np.ndarray:
+        return np.repeat(np.arange(len(self.counts)), list(self.counts.values()))
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Of the pixels and their grouping into classes."""
+        hasher = hashlib.sha256(repr(list(self.counts.values())).encode())
+        for chunk in self.table["digest"].chunks:
+            start, size = chunk.offset * DIGEST_BYTES, len(chunk) * DIGEST_BYTES
+            hasher.update(chunk.buffers()[1].slice(start, size))
+        return hasher.hexdigest()[:32]
+
+    def summary(self) -> dict[str, Any]:
+        width, height = (int(np.median(self.table[side])) for side in ("width", "height"))
+        return {
+            "fingerprint": self.fingerprint,
+            "images": len(self),
+            "classes": len(self.counts),
+            "resolution": f"{width}x{height}",
+            "layout": self.layout,
+            "bad_images_skipped": sum(entry.damaged for entry in self.skipped),
+        }
+
+    def only_classes(self, wanted: Sequence[str]) -> "ImageSet":
+        if absent := [name for name in wanted if name not in self.counts]:
+            raise InputError(
+                f"The class filter names {name_some(absent)}, which the data lacks. "
+                f"It has {name_some(self.classes)}."
+            )
+        keep = pc.is_in(self.table["class_name"], pa.array(wanted))
+        return replace(self, table=self.table.filter(keep))
+
+    def file(self, index: int) -> Location:
+        return replace(self.home, path=self.table["file"][index].as_py())
+
+    def encoded(self, index: int) -> bytes:
+        offset, length = (self.table[column][index].as_py() for column in ("offset", "length"))
+        try:
+            return self.file(index).read_bytes(offset, length)
+        except FileNotFoundError as error:
+            raise self._changed(index, first_line(error)) from None
+
+    def images(self, indices: Sequence[int]) -> Iterator[Image.Image]:
+        """Decoded one at a time, so that a batch of large photos never sits in memory."""
+        for index, data in zip(indices, self._read_all(indices), strict=True):
+            try:
+                yield decode(data)
+            except BadImageError as error:
+                raise self._changed(index, str(error)) from None
+
+    def _read_all(self, indices: Sequence[int]) -> Iterator[bytes]:
+        if self.home.is_local:
+            yield from map(self.encoded, indices)
+            return
+        with ThreadPoolExecutor(_REMOTE_READS_AT_ONCE) as pool:
+            yield from pool.map(self.encoded, indices)
+
+    def _changed(self, index: int, reason: str) -> InputError:
+        return InputError(
+            f"{self.file(index)} changed after it was checked: {reason}. Restore it and run again."
+        )

@@ -1,0 +1,45 @@
+"""What a data set holds, for `reap data inspect`."""
+
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from reap_ray.common.figures import image_grid, plain
+from reap_ray.data.image_set import ImageSet
+from reap_ray.data.transforms import centre_crop
+
+_SHEET_CLASSES = 24
+_SHEET_COLUMNS = 8
+
+
+def describe(images: ImageSet, ways: int = 5, queries: int = 15) -> dict[str, Any]:
+    same_pixels = defaultdict(list)
+    for row in images.table.select(["digest", "name"]).to_pylist():
+        same_pixels[row["digest"]].append(row["name"])
+    fitting_shots = min(images.counts.values()) - queries if len(images.counts) >= ways else 0
+    return {
+        **images.summary(),
+        "classes": images.counts,
+        "skipped": [{"path": entry.path, "reason": entry.reason} for entry in images.skipped],
+        "duplicates": [names for names in same_pixels.values() if len(names) > 1],
+        "episodes": {
+            "max_ways": len(images.counts),
+            "max_shots_plus_queries": min(images.counts.values()),
+            f"max_shots_at_{ways}_ways_{queries}_queries": max(0, fitting_shots),
+        },
+    }
+
+
+def contact_sheet(images: ImageSet) -> Figure:
+    """A row of images for each of the first classes."""
+    classes = images.classes[:_SHEET_CLASSES]
+    figure, cells = image_grid(len(classes), _SHEET_COLUMNS, inches=0.9)
+    figure.set_figwidth(figure.get_figwidth() + 2)
+    for label, (name, row) in enumerate(zip(classes, cells, strict=True)):
+        indices = np.flatnonzero(images.labels == label)[:_SHEET_COLUMNS].tolist()
+        for cell, image in zip(row, images.images(indices), strict=False):
+            cell.imshow(centre_crop(image, 96))
+        row[0].set_ylabel(plain(name[:36]), rotation=0, ha="right", va="center", fontsize=7)
+    return figure

@@ -1,0 +1,111 @@
+"""Hugging Face image sets: Parquet files, on a disk or on the hub."""
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from reap_ray.common.errors import InputError, first_line
+from reap_ray.common.keys import content_key
+from reap_ray.common.location import Location
+from reap_ray.common.progress import log
+from reap_ray.data.image_set import Skipped
+from reap_ray.data.layouts.folders import SPLIT_NAMES
+from reap_ray.data.layouts.listing import Download, Listing, Record
+from reap_ray.data.shards import Encoded, write_shards
+from reap_ray.data.tree import File, composed
+
+_LABEL_COLUMNS = ("label", "labels", "fine_label", "class", "category")
+
+
+def fetch_from_hub(uri: str) -> Location:
+    """Download the Parquet files under `hf://datasets/OWNER/NAME[@REVISION][/PATH]`."""
+    from huggingface_hub import snapshot_download
+
+    parsed = re.fullmatch(r"hf://datasets/([^/]+/[^/@]+)(?:@([^/]+))?/?(.*)", uri)
+    if parsed is None:
+        raise InputError(f"Cannot read {uri}. Write hf://datasets/OWNER/NAME[@REVISION][/PATH].")
+    repository, revision, inner = parsed.groups()
+    pattern = inner if inner.endswith(".parquet") else f"{inner}*.parquet"
+    try:
+        folder = snapshot_download(
+            repository, repo_type="dataset", revision=revision, allow_patterns=pattern
+        )
+    except Exception as error:  # the hub client's errors share no base class
+        raise InputError(
+            f"Cannot download {uri}: {first_line(error)} Check the name and the network, "
+            "or download it yourself and give the folder."
+        ) from None
+    return Location.of(str(folder)) / inner
+
+
+def list_parquet(download: Download) -> Listing | None:
+    splits = defaultdict(list)
+    for file in download.ending_in(".parquet"):
+        if _columns(_open(file).schema_arrow):
+            splits[_split_of(file)].append(file)
+    if not splits:
+        return None
+    files = download.choose_split(splits)
+    # Compressed row groups cannot be read one image at a time, so copy them into shards once.
+    key = content_key([(str(file.location), file.size, file.modified_ns) for file in files])
+    folder = download.cache / "unpacked" / key
+    index = folder / "index.parquet"
+    if not index.exists():
+        log.info(f"Copying the images of {download.folder} into {folder}")
+        rows = list(write_shards((image for file in files for image in _images(file)), folder))
+        index.write_table(pa.Table.from_pylist([row._asdict() for row in rows]))
+    listing = Listing()
+    for row in index.read_table().to_pylist():
+        if row["class_name"]:
+            place = (folder / row["file"], row["offset"], row["length"], 0)
+            listing.records.append(Record(row["name"], row["class_name"], *place))
+        else:
+            listing.skipped.append(Skipped(row["name"], "no label", True))
+    return listing
+
+
+def _split_of(file: File) -> str:
+    words = re.split(r"[-_./]", file.name.lower())
+    named = [word for word in words if word in SPLIT_NAMES]
+    return named[-1] if named else re.sub(r"-?\d+(-of-\d+.*)?\.parquet$", "", file.name)
+
+
+def _open(file: File) -> pq.ParquetFile:
+    try:
+        return pq.ParquetFile(file.location.filesystem.open_input_file(file.location.path))
+    except (OSError, pa.ArrowException) as error:
+        reason = first_line(error)
+        raise InputError(f"Cannot read {file.location}: {reason} Download it again.") from None
+
+
+def _columns(schema: pa.Schema) -> tuple[str, str] | None:
+    def holds_images(kind: pa.DataType) -> bool:
+        if pa.types.is_struct(kind):
+            return bool(kind.get_field_index("bytes") >= 0)
+        return bool(pa.types.is_binary(kind) or pa.types.is_large_binary(kind))
+
+    images = [column.name for column in schema if holds_images(column.type)]
+    labels = [name for name in _LABEL_COLUMNS if name in schema.names]
+    return (images[0], labels[0]) if images and labels else None
+
+
+def _images(file: File) -> Iterator[Encoded]:
+    parquet = _open(file)
+    columns = _columns(parquet.schema_arrow)
+    if columns is None:
+        return
+    image_column, label_column = columns
+    described = json.loads((parquet.schema_arrow.metadata or {}).get(b"huggingface", "{}"))
+    names = described.get("info", {}).get("features", {}).get(label_column, {}).get("names", [])
+    rows = (row for batch in parquet.iter_batches(64, columns=columns) for row in batch.to_pylist())
+    for number, row in enumerate(rows):
+        image, label = row[image_column], row[label_column]
+        image = image if isinstance(image, dict) else {"bytes": image}
+        if isinstance(label, int) and 0 <= label < len(names):
+            label = names[label]
+        class_name = "" if label in (None, -1) else composed(str(label))
+        yield Encoded(image.get("path") or f"{file.name}#{number}", class_name, image["bytes"] or b"")

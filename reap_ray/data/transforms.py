@@ -1,0 +1,56 @@
+"""The evaluation crop and the training augmentation. Both give uint8; the encoder normalises.
+
+torchvision's random transforms draw from the global generator. These take their own, so that a
+sample's augmentation does not depend on which thread or worker loads it.
+"""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from PIL import Image, ImageEnhance
+from torch import Tensor
+
+RESIZE_FACTOR = 1.15
+JITTER = 0.4
+SOURCE_MIN_AREA = 0.08
+_ASPECTS = (3 / 4, 4 / 3)
+
+
+def centre_crop(image: Image.Image, size: int) -> Image.Image:
+    side = int(RESIZE_FACTOR * size)
+    margin = round((side - size) / 2)
+    resized = image.resize((side, side), Image.Resampling.BILINEAR)
+    return resized.crop((margin, margin, margin + size, margin + size))
+
+
+def augment(
+    image: Image.Image, size: int, rng: np.random.Generator, min_area: float = SOURCE_MIN_AREA
+) -> Image.Image:
+    """Random resized crop; brightness, contrast and colour jitter; horizontal flip."""
+    box = _random_box(image.width, image.height, rng, min_area)
+    image = image.crop(box).resize((size, size), Image.Resampling.BILINEAR)
+    for enhancer in (ImageEnhance.Brightness, ImageEnhance.Contrast, ImageEnhance.Color):
+        image = enhancer(image).enhance(rng.uniform(1 - JITTER, 1 + JITTER))
+    return image.transpose(Image.Transpose.FLIP_LEFT_RIGHT) if rng.random() < 0.5 else image
+
+
+def _random_box(
+    width: int, height: int, rng: np.random.Generator, min_area: float
+) -> tuple[int, int, int, int]:
+    for _ in range(10):
+        area = width * height * rng.uniform(min_area, 1)
+        aspect = math.exp(rng.uniform(math.log(_ASPECTS[0]), math.log(_ASPECTS[1])))
+        across, down = round(math.sqrt(area * aspect)), round(math.sqrt(area / aspect))
+        if 0 < across <= width and 0 < down <= height:
+            left, top = int(rng.integers(width - across + 1)), int(rng.integers(height - down + 1))
+            return left, top, left + across, top + down
+    across, down = min(width, round(height * _ASPECTS[1])), min(height, round(width / _ASPECTS[0]))
+    left, top = (width - across) // 2, (height - down) // 2
+    return left, top, left + across, top + down
+
+
+def stack(images: Sequence[Image.Image]) -> Tensor:
+    """uint8 [images, 3, height, width]."""
+    return torch.from_numpy(np.stack([np.asarray(image) for image in images])).permute(0, 3, 1, 2)

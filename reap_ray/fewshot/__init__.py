@@ -1,0 +1,1 @@
+"""The target stage: episodes, heads, fine-tuning and the saved classifier."""

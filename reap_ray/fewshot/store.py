@@ -1,0 +1,57 @@
+"""Features and episode predictions, cached under keys of everything that decides them."""
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import torch
+from torch import Tensor
+
+from reap_ray.common.location import Location
+
+VERSION = 1
+"""Part of every key. Raise it when a change to the code changes what would be stored."""
+
+
+@dataclass(frozen=True)
+class RowStore:
+    """Numbered rows of equal length, in files that each hold a range of them.
+
+    Ranges may overlap after a resume with another shard size; each row is read once.
+    """
+
+    folder: Location
+
+    def _files(self) -> list[tuple[range, Location]]:
+        named = ((re.fullmatch(r"(\d+)-(\d+)\.parquet", f.name), f) for f in self.folder.children())
+        return [(range(int(name[1]), int(name[2])), file) for name, file in named if name]
+
+    def missing(self, count: int, shard_size: int) -> list[range]:
+        """The rows below `count` that no file holds, as ranges of at most `shard_size`."""
+        done = np.zeros(count + 2, dtype=bool)
+        done[[0, -1]] = True
+        for rows, _ in self._files():
+            done[rows.start + 1 : rows.stop + 1] = True
+        gaps = np.flatnonzero(np.diff(done)).reshape(-1, 2).tolist()
+        return [
+            range(first, min(first + shard_size, stop))
+            for start, stop in gaps
+            for first in range(start, stop, shard_size)
+        ]
+
+    def write(self, rows: range, values: Tensor) -> None:
+        column = pa.FixedSizeListArray.from_arrays(values.flatten().numpy(), values.shape[1])
+        file = self.folder / f"{rows.start:09d}-{rows.stop:09d}.parquet"
+        file.write_table(pa.table({"values": column}))
+
+    def read(self, count: int) -> Tensor:
+        parts, filled = [], 0
+        for rows, file in self._files():
+            if rows.start <= filled < min(rows.stop, count):
+                flat = file.read_table()["values"].combine_chunks().flatten().to_numpy()
+                parts.append(flat.reshape(len(rows), -1)[filled - rows.start :])
+                filled = rows.stop
+        if filled < count:
+            raise FileNotFoundError(f"{self.folder} lacks row {filled}; run the job again.")
+        return torch.from_numpy(np.concatenate(parts)[:count])

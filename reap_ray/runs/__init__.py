@@ -1,0 +1,1 @@
+"""What a job stores, and statistics over it."""

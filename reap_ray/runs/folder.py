@@ -1,0 +1,81 @@
+"""`<storage>/<name>/`: everything that a job has done. The tracker only mirrors it."""
+
+import time
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from reap_ray.common.errors import InputError, check_format
+from reap_ray.common.location import Location
+from reap_ray.common.text import redact
+from reap_ray.config.loading import validate_job
+from reap_ray.config.recipe import job_text
+from reap_ray.config.schema import Job
+from reap_ray.config.yaml_text import parse_yaml
+
+FORMAT = 1
+State = Literal["running", "finished", "pruned", "stopped", "failed"]
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    location: Location
+
+    @classmethod
+    def of(cls, job: Job) -> "RunFolder":
+        return cls(Location.of(job.storage) / job.name)
+
+    def __str__(self) -> str:
+        return str(self.location)
+
+    def __truediv__(self, name: str) -> Location:
+        return self.location / name
+
+    @property
+    def weights(self) -> Location:
+        return self / "weights.safetensors"
+
+    @property
+    def exists(self) -> bool:
+        return (self / "job.yaml").exists()
+
+    def read(self, name: str) -> dict[str, Any]:
+        """The versioned file `name`.json; empty if it has not been written."""
+        file = self / f"{name}.json"
+        if not file.exists():
+            return {}
+        content: dict[str, Any] = file.read_json()
+        check_format(content.pop("format", None), FORMAT, file)
+        return content
+
+    def write(self, name: str, content: dict[str, Any]) -> None:
+        (self / f"{name}.json").write_json({"format": FORMAT, **content})
+
+    def read_job(self) -> Job:
+        file = self / "job.yaml"
+        if not file.exists():
+            raise InputError(f"{self} is not a run: it has no job.yaml. Give <storage>/<name>.")
+        self.read("status")  # a newer format is a better message than an unknown key
+        return validate_job(parse_yaml(file.read_bytes().decode(), str(file)))
+
+    def write_job(self, job: Job) -> None:
+        (self / "job.yaml").write_bytes(job_text(job).encode())
+
+    @property
+    def state(self) -> State | None:
+        return self.read("status").get("state")
+
+    def set_state(self, state: State, error: str | None = None) -> None:
+        self.update_status(state=state, error=error and redact(error))
+
+    def update_status(self, **changes: Any) -> None:
+        status = {"state": "running", "checkpoint_step": None} | self.read("status") | changes
+        self.write("status", status | {"updated": time.time()})
+
+    @property
+    def epochs_trained(self) -> int:
+        """Of the weights file, which is written before this count."""
+        return int(self.read("status").get("epochs_trained", 0))
+
+    def trials(self) -> list["RunFolder"]:
+        folders = map(RunFolder, (self / "trials").children())
+        return [folder for folder in folders if folder.exists]

@@ -1,0 +1,1 @@
+"""The source stage, in plain PyTorch."""

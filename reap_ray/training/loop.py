@@ -1,0 +1,106 @@
+"""The source loop: load, step, validate, save."""
+
+import time
+from collections.abc import Callable
+from dataclasses import replace
+
+from reap_ray.common.errors import ReapError
+from reap_ray.common.progress import Progress, log
+from reap_ray.config.recipe import training_recipe
+from reap_ray.config.schema import Job
+from reap_ray.data.image_set import ImageSet
+from reap_ray.model.backbone import Backbone
+from reap_ray.model.encoder import Encoder
+from reap_ray.runs.folder import RunFolder
+from reap_ray.training.batches import SourceBatches
+from reap_ray.training.checkpoints import Checkpoints
+from reap_ray.training.curves import Curves, describe, warn_if_at_chance
+from reap_ray.training.group import Group
+from reap_ray.training.state import TrainState
+from reap_ray.training.step import Stepper
+
+
+def train(
+    job: Job,
+    backbone: Backbone,
+    source: ImageSet,
+    run: RunFolder,
+    group: Group,
+    *,
+    until_epoch: int,
+    validate: Callable[[Encoder], float] | None = None,
+    decode_processes: int = 0,
+) -> None:
+    """Go on from the run's last checkpoint, and write its weights. Every worker calls this."""
+    config = job.train
+    state = TrainState.fresh(backbone, job, len(source.counts), group.device)
+    checkpoints = Checkpoints(run)
+    checkpoints.restore(state)
+    batches = SourceBatches(source, job, backbone.architecture.image_size, group)
+    steps = range(state.step, until_epoch * batches.steps_per_epoch)
+    if state.step:
+        log.info(f"Resuming {job.name} from step {state.step}")
+
+    take_step = Stepper(state, job, group)
+    stream = batches.stream(steps, decode_processes)
+    curves = Curves(state, run if group.is_first else None, config.batch_size)
+    progress = Progress(f"Training {job.name}: step", steps.stop, done=state.step)
+    saved_at = time.monotonic()
+    for step in steps:
+        asked_at = time.monotonic()
+        batch = next(stream)
+        curves.waited_seconds += time.monotonic() - asked_at
+        take_step(batch, step / (config.epochs * batches.steps_per_epoch))
+
+        epoch = state.step / batches.steps_per_epoch
+        logs = epoch.is_integer() or state.step % config.log_steps == 0
+        saves = group.is_first and (
+            state.step == steps.stop
+            or state.step % config.checkpoint_steps == 0
+            or time.monotonic() - saved_at > 60 * config.checkpoint_minutes
+        )
+        if (logs or saves) and not state.is_finite():
+            raise ReapError(
+                f"The loss or the weights are not finite at step {state.step}; "
+                f"{checkpoints.resume_point()} Lower train.backbone_lr or train.head_lr, or set "
+                "train.precision=float32."
+            )
+        if logs:
+            curves.add_point(epoch)
+        if epoch.is_integer() and validate:
+            _validate(state, job, validate)
+            curves.restart_clock()
+        if epoch.is_integer() and (epoch == config.epochs or epoch in (2, 10)):
+            warn_if_at_chance(state.history, len(source.counts))
+        if saves:
+            checkpoints.save(state)
+            saved_at = time.monotonic()
+        if logs:
+            curves.publish()
+        progress.advance(note=describe(state.history[-1]) if state.history else "")
+
+    if group.is_first:
+        curves.publish(now=True)
+        run.weights.write_bytes(_chosen_weights(state, job, backbone, until_epoch).to_bytes())
+        run.update_status(epochs_trained=until_epoch, checkpoint_step=checkpoints.last_step)
+
+
+def _validate(state: TrainState, job: Job, validate: Callable[[Encoder], float]) -> None:
+    point = state.history[-1]
+    accuracy = point["val/accuracy"] = validate(state.model.encoder)
+    log.info(f"{job.name}: epoch {point['train/epoch']:.0f}, validation accuracy {accuracy:.2f}")
+    if job.train.select == "best" and (state.best is None or accuracy > state.best["accuracy"]):
+        state.best = {"epoch": point["train/epoch"], "accuracy": accuracy}
+        state.best_weights = state.model.encoder.to_backbone({}).tensors
+
+
+def _chosen_weights(state: TrainState, job: Job, start: Backbone, epoch: int) -> Backbone:
+    origin = start.origin | {
+        "weights": job.name,
+        "started_from": start.origin["weights"],
+        "epoch": int(state.best["epoch"]) if state.best else epoch,
+        "recipe": training_recipe(job),
+        "selected_on_target": job.selected_on_target or start.origin.get("selected_on_target"),
+    }
+    last = state.model.encoder.to_backbone(origin)
+    return replace(last, tensors=state.best_weights) if state.best else last
