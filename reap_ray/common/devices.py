@@ -1,5 +1,7 @@
 """Precision and threads."""
 
+import resource
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -40,3 +42,11 @@ def explain_out_of_memory(setting: str) -> Iterator[None]:
         if exhausted or "can't allocate memory" in str(error):
             raise ReapError(f"Out of memory. Lower {setting} and run again.") from None
         raise
+
+
+def peak_memory_bytes(device: torch.device) -> int:
+    """Of the GPU, or else of this process."""
+    if device.type == "cuda":
+        return torch.cuda.max_memory_allocated(device)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return peak if sys.platform == "darwin" else 1024 * peak

@@ -73,6 +73,9 @@ class Location:
     def is_folder(self) -> bool:
         return bool(self.info().type == fs.FileType.Directory)
 
+    def is_occupied(self) -> bool:
+        return self.exists() and not (self.is_folder() and not self.children())
+
     def children(self, hidden: bool = False) -> list["Location"]:
         found = self.filesystem.get_file_info(fs.FileSelector(self.path, allow_not_found=True))
         names = sorted(info.base_name for info in found)
@@ -86,7 +89,7 @@ class Location:
         with self.filesystem.open_input_file(self.path) as remote:
             return bytes(remote.read_at(remote.size() if length is None else length, offset))
 
-    def write_bytes(self, data: bytes) -> None:
+    def write_bytes(self, data: bytes, executable: bool = False) -> None:
         """Readers see the old content or the new, never a part."""
         if not self.is_local:
             # An object appears only when its upload completes.
@@ -101,6 +104,8 @@ class Location:
                 file.write(data)
                 file.flush()
                 os.fsync(file.fileno())
+            if executable:
+                partial.chmod(partial.stat().st_mode | 0o111)
             partial.replace(target)
         finally:
             partial.unlink(missing_ok=True)

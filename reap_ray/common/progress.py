@@ -15,11 +15,11 @@ class _RedactingFormatter(logging.Formatter):
         return redact(f"{self.formatTime(record, '%H:%M:%S')} {label}{super().format(record)}")
 
 
-def log_to_stderr() -> None:
+def log_to_stderr(level: int = logging.INFO) -> None:
     handler = logging.StreamHandler(sys.stderr)
     handler.setFormatter(_RedactingFormatter())
     log.handlers = [handler]
-    log.setLevel(logging.INFO)
+    log.setLevel(level)
     log.propagate = False
 
 

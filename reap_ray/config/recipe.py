@@ -62,14 +62,18 @@ def job_text(job: Job) -> str:
     )
 
 
+def recipe_of(job: Job) -> dict[str, Any]:
+    """The keys that decide a job's results."""
+    return {k: value for k, value in flatten(job).items() if not k.startswith(_RESOURCE_KEYS)}
+
+
 def recipe_differences(stored: Job, wanted: Job) -> list[str]:
     """The changes that forbid resuming `stored` as `wanted`."""
-    before, after = flatten(stored), flatten(wanted)
+    before, after = recipe_of(stored), recipe_of(wanted)
     return [
         f"{key}: {before.get(key)} -> {after.get(key)}"
         for key in dict.fromkeys([*before, *after])
         if before.get(key) != after.get(key)
-        and not key.startswith(_RESOURCE_KEYS)
         and not (key in _GROWING_KEYS and after[key] > before[key])
     ]
 
@@ -82,8 +86,4 @@ def has_grown(stored: Job, wanted: Job) -> bool:
 def training_recipe(job: Job) -> dict[str, Any]:
     """The keys that decide a job's trained weights."""
     deciding = _TRAINING_KEYS + (_VALIDATION_KEYS if job.train.select == "best" else ())
-    return {
-        key: value
-        for key, value in flatten(job).items()
-        if key.startswith(deciding) and not key.startswith(_RESOURCE_KEYS)
-    }
+    return {key: value for key, value in recipe_of(job).items() if key.startswith(deciding)}

@@ -183,8 +183,8 @@ class FinetuneConfig(Section):
     """Tokens added for the episode."""
     register_kind: Literal["learnable", "random"] = "learnable"
     """Random registers are drawn at `method.noise_std` in each step and dropped for the queries."""
-    register_init: Literal["mean", "noise"] = "mean"
-    """Start learnable registers near the support's mean patch token, or at `method.noise_std`."""
+    register_init: Literal["corner", "mean", "noise"] = "corner"
+    """Start as the support's mean patch at the corner, or at the mean position, or as noise."""
     register_lr: NonNegativeFloat = 1e-3
     """Rate of the learnable registers."""
     head_lr: NonNegativeFloat = 1e-3

@@ -33,6 +33,11 @@ def load_crops(images: ImageSet, indices: Sequence[int], size: int) -> Tensor:
     return stack([centre_crop(image, size) for image in images.images(indices)])
 
 
+def spread_crops(images: ImageSet, count: int, size: int) -> Tensor:
+    """Of a few images from across the classes."""
+    return load_crops(images, range(0, len(images), max(1, len(images) // count))[:count], size)
+
+
 def crop_batches(
     images: ImageSet, indices: Sequence[int], size: int, batch_size: int, threads: int = 1
 ) -> Iterator[Tensor]:

@@ -49,7 +49,7 @@ def open_images(
     elif address.path.startswith("hf://"):
         location = fetch_from_hub(address.path)
     else:
-        location = require_path(address, root)
+        location = _require_path(address, root)
     images = _read(address, location, cache)
 
     damaged = [entry for entry in images.skipped if entry.damaged]
@@ -65,7 +65,14 @@ def open_images(
     return images
 
 
-def require_path(address: Address, root: str | None) -> Location:
+def check_path(path: str, root: str | None) -> None:
+    """The part of opening that costs nothing."""
+    address = Address.parse(path)
+    if not address.path.startswith((demo.PREFIX, "hf://")):
+        _require_path(address, root)
+
+
+def _require_path(address: Address, root: str | None) -> Location:
     location = address.locate(root)
     try:
         if location.exists():
@@ -127,4 +134,6 @@ def _list(download: Download, location: Location) -> tuple[str, Listing]:
         if archives
         else "It needs class folders, a CSV with path and label columns, a JSON list or Parquet."
     )
-    raise InputError(f"Found no labelled images in {location}{f' as {chosen}' * bool(chosen)}. {fix}")
+    raise InputError(
+        f"Found no labelled images in {location}{f' as {chosen}' * bool(chosen)}. {fix}"
+    )

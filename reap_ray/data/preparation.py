@@ -5,12 +5,12 @@ from typing import Literal
 from reap_ray.common.errors import InputError, did_you_mean
 from reap_ray.common.location import Location
 from reap_ray.common.progress import log
+from reap_ray.config.benchmark import PUBLISHED_COUNTS
 from reap_ray.data.image_set import ImageSet
 from reap_ray.data.layouts.listing import SeveralSplitsError
 from reap_ray.data.mini_imagenet import CLASS_LISTS
 from reap_ray.data.opening import open_images
 from reap_ray.data.packs import write_pack
-from reap_ray.config.benchmark import PUBLISHED_COUNTS
 
 NAMES = ("miniImageNet", "ChestX", "ISIC", "EuroSAT", "CropDiseases")
 

@@ -42,7 +42,9 @@ def _identity(record: Record) -> str:
     return f"{record.location}|{record.offset}|{record.length}|{record.modified_ns}"
 
 
-def scan(records: list[Record], origin: Location, cache: Location) -> tuple[pa.Table, list[Skipped]]:
+def scan(
+    records: list[Record], origin: Location, cache: Location
+) -> tuple[pa.Table, list[Skipped]]:
     """The good images as a table, and the bad ones. Unchanged good files are not read again."""
     stored = cache / "scans" / f"{content_key(_VERSION, str(origin))}.parquet"
     known: dict[str, _Finding] = {}
@@ -57,7 +59,9 @@ def scan(records: list[Record], origin: Location, cache: Location) -> tuple[pa.T
                 chunk = fresh[start : start + _CHUNK]
                 known.update(zip(map(_identity, chunk), pool.map(_examine, chunk), strict=True))
                 progress.advance(len(chunk))
-        good = [{"identity": key, **found._asdict()} for key, found in known.items() if found.digest]
+        good = [
+            {"identity": key, **found._asdict()} for key, found in known.items() if found.digest
+        ]
         with suppress(OSError):  # a read-only cache costs time, nothing else
             stored.write_table(pa.Table.from_pylist(good))
 

@@ -124,7 +124,9 @@ class _FineTuned:
     def __init__(self, encoder: Encoder, images: ImageSet, job: Job, fits: int) -> None:
         self._tuner, self._images = FineTuner(encoder, images, job), images
         self._draws = Draws.for_rows(torch.zeros(1), job.seed)
-        self._progress = Progress("Fine-tuning and cross-validating: step", fits * job.finetune.steps)
+        self._progress = Progress(
+            "Fine-tuning and cross-validating: step", fits * job.finetune.steps
+        )
 
     def fit(self, indices: Tensor) -> Tuned:
         labels = torch.from_numpy(self._images.labels)[indices]

@@ -96,7 +96,9 @@ class Classifier:
         tensors = {"centre": head.centre, "radius": head.radius, "means": head.means}
         description = {"format": FORMAT, "classes": self.classes, "details": self.details}
         with location.built_whole() as building:
-            (building / "weights.safetensors").write_bytes(self._encoder.to_backbone(origin).to_bytes())
+            (building / "weights.safetensors").write_bytes(
+                self._encoder.to_backbone(origin).to_bytes()
+            )
             (building / "head.safetensors").write_bytes(
                 pack_tensors(tensors | {"registers": self._registers}, {"centred": head.centred})
             )

@@ -20,7 +20,7 @@ from reap_ray.fewshot.views import CLEAN, Views
 from reap_ray.model.encoder import Encoder
 
 _READ_ONLY_VIEWS = 4
-_JITTER = 0.1  # of the patch tokens' scale: enough to tell the registers apart
+_JITTER = 0.003  # of the starting token's scale: enough to tell the registers apart
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,10 @@ class FineTuner:
             self.features(tuned.encoder, tuned.registers, part)
             for part in (episodes.support, episodes.query)
         )
-        task, head = Task(support=support, support_labels=labels, query=query, ways=ways), Head(self._job.eval)
+        task, head = (
+            Task(support=support, support_labels=labels, query=query, ways=ways),
+            Head(self._job.eval),
+        )
         return {
             setting: head.scores(
                 replace(task, transductive=setting.endswith("transductive")), tuned.head
@@ -134,11 +137,18 @@ class FineTuner:
             return noise[:, :0]
         if self._config.register_init == "noise":
             return noise * self._job.method.noise_std
-        means, squares = [], []
-        for indices, _, _ in self._micro_batches(support):
-            tokens = encoder.embed(self._views.pixels(indices, CLEAN))[:, encoder.prefix_length :]
-            means.append(tokens.mean(dim=1))
-            squares.append(tokens.square().mean(dim=(1, 2)))
-        mean = torch.cat(means).unflatten(0, support.shape).mean(dim=1, keepdim=True)
-        scale = torch.cat(squares).view(*support.shape, 1).mean(dim=1, keepdim=True).sqrt()
-        return mean + _JITTER * scale * noise
+        batches = (self._views.pixels(part, CLEAN) for part, _, _ in self._micro_batches(support))
+        colours = torch.cat([encoder.normalise(images).mean(dim=(2, 3)) for images in batches])
+        colour, size = (
+            colours.unflatten(0, support.shape).mean(dim=1),
+            encoder.architecture.image_size,
+        )
+        flat = colour[:, :, None, None].expand(-1, -1, size, size)
+        tokens = encoder.embed(flat)[:, encoder.prefix_length :]
+        # An averaged position is one that the backbone never saw, and it disturbs the features.
+        start = (
+            tokens[:, :1]
+            if self._config.register_init == "corner"
+            else tokens.mean(1, keepdim=True)
+        )
+        return start + _JITTER * start.std(dim=-1, keepdim=True) * noise

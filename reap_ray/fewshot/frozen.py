@@ -34,7 +34,9 @@ def predict_frozen(features: Tensor, episodes: Episodes, head: Head, transductiv
     def gather(indices: Tensor) -> Tensor:
         return features.index_select(0, indices.flatten()).unflatten(0, indices.shape)
 
-    batch_size = max(1, _FEATURES_PER_BATCH // (episodes.support.shape[1] + episodes.query.shape[1]))
+    batch_size = max(
+        1, _FEATURES_PER_BATCH // (episodes.support.shape[1] + episodes.query.shape[1])
+    )
     predictions = []
     for support, query in zip(
         episodes.support.split(batch_size), episodes.query.split(batch_size), strict=True

@@ -88,11 +88,15 @@ class Head:
         if self._own:
             scores, expected = self._own(task), (*task.query.shape[:2], task.ways)
             if not isinstance(scores, Tensor) or scores.shape != expected:
-                raise InputError(f"{self._config.head} must return scores of shape {list(expected)}.")
+                raise InputError(
+                    f"{self._config.head} must return scores of shape {list(expected)}."
+                )
             return scores
         if task.transductive:
             return self._transductive(task, tuned).logits(task.query)
-        head = tuned or Prototypes.fit(task.support, task.support_labels, task.ways, self._config.head)
+        head = tuned or Prototypes.fit(
+            task.support, task.support_labels, task.ways, self._config.head
+        )
         return head.logits(task.query)
 
     def _transductive(self, task: Task, tuned: Prototypes | None) -> Prototypes:

@@ -34,7 +34,9 @@ def episode_table(images: ImageSet, episodes: Episodes, predictions: Tensor) -> 
 def class_summary(images: ImageSet, episodes: Episodes, predictions: Tensor) -> dict[str, Any]:
     """`confusion[i][j]` counts the queries of class i that were called j."""
     count = len(images.counts)
-    true, called = (episodes.classes.gather(1, ways) for ways in (episodes.query_labels, predictions))
+    true, called = (
+        episodes.classes.gather(1, ways) for ways in (episodes.query_labels, predictions)
+    )
     confusion = (true * count + called).flatten().bincount(minlength=count**2).view(count, count)
     rows = confusion.tolist()
     return {

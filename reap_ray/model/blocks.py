@@ -41,7 +41,8 @@ def run_block(
     else:
         query, key, value = attention.qkv(normed).chunk(3, dim=-1)
     query, key, value = (
-        part.unflatten(-1, (attention.num_heads, -1)).transpose(1, 2) for part in (query, key, value)
+        part.unflatten(-1, (attention.num_heads, -1)).transpose(1, 2)
+        for part in (query, key, value)
     )
     attended = attend(query, key, value, key_bias).transpose(1, 2).flatten(2)
     tokens = tokens + block.ls1(attention.proj(attended))

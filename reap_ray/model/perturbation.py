@@ -16,30 +16,38 @@ from reap_ray.model.patches import Patches, patchify, take_rows
 from reap_ray.model.selection import built_in_scores, rank_patches, share_of, threshold_kept
 
 
+def _learnable_shape(backbone: Backbone, method: MethodConfig) -> tuple[int, int] | None:
+    if method.register_kind != "learnable" or not method.registers:
+        return None
+    return backbone.architecture.depth if method.register_depth == "deep" else 1, method.registers
+
+
+def check_method(backbone: Backbone, method: MethodConfig) -> None:
+    if method.block >= backbone.architecture.depth:
+        raise InputError(
+            f"method.block={method.block}, but the backbone's blocks are numbered "
+            f"0 to {backbone.architecture.depth - 1}."
+        )
+    present, wanted = backbone.tensors.get(LEARNED_REGISTERS), _learnable_shape(backbone, method)
+    if present is not None and wanted and present.shape[:2] != wanted:
+        raise InputError(
+            f"The weights already have {present.shape[1]} learned registers in {len(present)} "
+            "layer(s). Make method.registers and method.register_depth match."
+        )
+
+
 def with_learnable_registers(backbone: Backbone, method: MethodConfig, seed: int) -> Backbone:
     """`backbone` with the registers that `method` learns on the source, if it lacks them."""
-    if method.register_kind != "learnable" or not method.registers:
+    if (shape := _learnable_shape(backbone, method)) is None:
         return backbone
-    layers = backbone.architecture.depth if method.register_depth == "deep" else 1
-    draws = Draws.for_rows(torch.arange(layers), seed, "learnable registers")
-    fresh = draws.normal("start", method.registers, backbone.architecture.width) * method.noise_std
-    registers = backbone.tensors.get(LEARNED_REGISTERS, fresh)
-    if registers.shape != fresh.shape:
-        raise InputError(
-            f"The weights already have {registers.shape[1]} learned registers in "
-            f"{len(registers)} layer(s). Make method.registers and method.register_depth match."
-        )
-    return replace(backbone, tensors={**backbone.tensors, LEARNED_REGISTERS: registers})
+    draws = Draws.for_rows(torch.arange(shape[0]), seed, "learnable registers")
+    fresh = draws.normal("start", shape[1], backbone.architecture.width) * method.noise_std
+    return replace(backbone, tensors={LEARNED_REGISTERS: fresh, **backbone.tensors})
 
 
 class PerturbedEncoder(nn.Module):
     def __init__(self, encoder: Encoder, method: MethodConfig) -> None:
         super().__init__()
-        if method.block >= encoder.architecture.depth:
-            raise InputError(
-                f"method.block={method.block}, but the backbone's blocks are numbered "
-                f"0 to {encoder.architecture.depth - 1}."
-            )
         self.encoder, self.method = encoder, method
         self.patch_count = encoder.architecture.grid**2
         self._select = load_plugin("method.selection", method.selection, method.selection_args)

@@ -33,7 +33,9 @@ def read(encoder: Encoder, memories: list[Memory], registers: Tensor) -> Tensor:
     start = vit.cls_token if vit.no_embed_class else vit.cls_token + vit.pos_embed[:, :1]
     tokens = torch.cat([vit.norm_pre(start).expand(len(memories), -1, -1), registers], dim=1)
     for index, block in enumerate(vit.blocks):
-        keys, values = (torch.stack([memory[index][part] for memory in memories]) for part in (0, 1))
+        keys, values = (
+            torch.stack([memory[index][part] for memory in memories]) for part in (0, 1)
+        )
         is_last = index == len(vit.blocks) - 1
         tokens = run_block(block, tokens, is_last, attend=_AttendAlsoTo(keys, values))
     return vit.norm(tokens[:, 0]).float()

@@ -25,7 +25,7 @@ class Batch(NamedTuple):
 
 
 class SourceBatches(Dataset[Batch]):
-    """An epoch drops the images that do not fill a batch; the shuffle makes them others each time."""
+    """An epoch drops the images that do not fill a batch: other ones each time."""
 
     def __init__(self, images: ImageSet, job: Job, image_size: int, group: Group) -> None:
         self._images, self._job, self._size, self._group = images, job, image_size, group

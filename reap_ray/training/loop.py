@@ -81,7 +81,8 @@ def train(
 
     if group.is_first:
         curves.publish(now=True)
-        run.weights.write_bytes(_chosen_weights(state, job, backbone, until_epoch).to_bytes())
+        chosen = _chosen_weights(state, job, backbone, source, until_epoch)
+        run.weights.write_bytes(chosen.to_bytes())
         run.update_status(epochs_trained=until_epoch, checkpoint_step=checkpoints.last_step)
 
 
@@ -94,12 +95,16 @@ def _validate(state: TrainState, job: Job, validate: Callable[[Encoder], float])
         state.best_weights = state.model.encoder.to_backbone({}).tensors
 
 
-def _chosen_weights(state: TrainState, job: Job, start: Backbone, epoch: int) -> Backbone:
+def _chosen_weights(
+    state: TrainState, job: Job, start: Backbone, source: ImageSet, epoch: int
+) -> Backbone:
     origin = start.origin | {
         "weights": job.name,
         "started_from": start.origin["weights"],
         "epoch": int(state.best["epoch"]) if state.best else epoch,
         "recipe": training_recipe(job),
+        "noise_std": abs(state.model.perturbed.tau.item()),
+        "source": source.summary(),
         "selected_on_target": job.selected_on_target or start.origin.get("selected_on_target"),
     }
     last = state.model.encoder.to_backbone(origin)

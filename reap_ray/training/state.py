@@ -45,7 +45,9 @@ class TrainState:
     best_weights: dict[str, Tensor] = field(default_factory=dict)
 
     @classmethod
-    def fresh(cls, backbone: Backbone, job: Job, classes: int, device: torch.device) -> "TrainState":
+    def fresh(
+        cls, backbone: Backbone, job: Job, classes: int, device: torch.device
+    ) -> "TrainState":
         model, train = SourceModel(backbone, job, classes).to(device), job.train
         slow, fast = [], []
         for name, parameter in model.named_parameters():

@@ -25,13 +25,12 @@ class Stepper:
             state.model.encoder.compile_blocks()
         self._model: nn.Module = state.model
         if group.size > 1:
+            # DDP regroups its buckets after the first step, which reorders the sums of three or
+            # more workers. Looking for unused parameters stops that, so a resume keeps its bits.
             self._model = DistributedDataParallel(
                 state.model,
-                broadcast_buffers=False,
                 gradient_as_bucket_view=True,
-                # This also stops DDP from regrouping its buckets after the first step, which
-                # would change the order of the sums and so the bits of a resumed CPU run.
-                find_unused_parameters=not on_gpu,
+                find_unused_parameters=not on_gpu and group.size > 2,
             )
 
     def __call__(self, batch: Batch, progress: float) -> None:

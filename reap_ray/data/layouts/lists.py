@@ -46,7 +46,9 @@ def _csv_entries(sheet: File) -> list[tuple[str, str]]:
     rows = read_rows(sheet, _PATH_KEYS, _LABEL_KEYS)
     if not rows:
         return []
-    path, label = (next(key for key in keys if key in rows[0]) for keys in (_PATH_KEYS, _LABEL_KEYS))
+    path, label = (
+        next(key for key in keys if key in rows[0]) for keys in (_PATH_KEYS, _LABEL_KEYS)
+    )
     return [(row[path], row[label]) for row in rows]
 
 

@@ -55,7 +55,9 @@ def match_images(
             index = index or _build_index(download, [path for path, _ in entries[:100]])
             found = index.find(path)
         if not found:
-            listing.skipped.append(Skipped(path, f"missing, though {label_file.name} lists it", True))
+            listing.skipped.append(
+                Skipped(path, f"missing, though {label_file.name} lists it", True)
+            )
         elif len(found) > 1 and len({file.location.read_bytes() for file in found}) > 1:
             reason = f"could be {found[0].name} or {found[1].name}; list its folder too"
             listing.skipped.append(Skipped(path, reason, True))

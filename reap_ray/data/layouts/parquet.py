@@ -108,4 +108,6 @@ def _images(file: File) -> Iterator[Encoded]:
         if isinstance(label, int) and 0 <= label < len(names):
             label = names[label]
         class_name = "" if label in (None, -1) else composed(str(label))
-        yield Encoded(image.get("path") or f"{file.name}#{number}", class_name, image["bytes"] or b"")
+        yield Encoded(
+            image.get("path") or f"{file.name}#{number}", class_name, image["bytes"] or b""
+        )

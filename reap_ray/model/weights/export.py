@@ -26,7 +26,9 @@ features = model(transform(rgb_image)[None])
 
 
 def can_export(backbone: Backbone) -> bool:
-    return LEARNED_REGISTERS not in backbone.tensors or len(backbone.tensors[LEARNED_REGISTERS]) == 1
+    return (
+        LEARNED_REGISTERS not in backbone.tensors or len(backbone.tensors[LEARNED_REGISTERS]) == 1
+    )
 
 
 def export_for_timm(backbone: Backbone, folder: Location) -> None:

@@ -150,7 +150,9 @@ def _transformers_facts(config: dict[str, Any], folder: Location) -> dict[str, A
         facts |= {"mean": [0.5] * 3, "std": [0.5] * 3}
     if (processor := folder / "preprocessor_config.json").exists():
         stated = processor.read_json()
-        facts |= {key: stated[f"image_{key}"] for key in ("mean", "std") if f"image_{key}" in stated}
+        facts |= {
+            key: stated[f"image_{key}"] for key in ("mean", "std") if f"image_{key}" in stated
+        }
     return {key: value for key, value in facts.items() if value is not None}
 
 

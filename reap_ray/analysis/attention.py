@@ -1,0 +1,37 @@
+"""Where the CLS token looks in the last block."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from reap_ray.model.blocks import attention_weights, fused_attention
+from reap_ray.model.encoder import Encoder
+
+
+class Attention(NamedTuple):
+    """Means over the heads. With what CLS gives itself, each image's shares sum to 1."""
+
+    patches: Tensor
+    """[images, grid, grid]"""
+    register_share: Tensor
+    """[images]: of the backbone's own registers, learned ones and `registers`."""
+
+
+@torch.no_grad()
+def cls_attention(encoder: Encoder, images: Tensor, registers: Tensor | None = None) -> Attention:
+    """`images` [n, 3, size, size]; `registers` [n, count, width] are appended if given."""
+    last: list[Tensor] = []
+
+    def record(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None) -> Tensor:
+        last[:] = [attention_weights(query[:, :, :1], key)]
+        return fused_attention(query, key, value, bias)
+
+    tokens = encoder.embed(images)
+    if registers is not None:
+        tokens = torch.cat([tokens, registers.to(tokens)], dim=1)
+    encoder.features(tokens, attend=record)
+    weights, grid = last[0][:, :, 0].mean(dim=1).cpu(), encoder.architecture.grid
+    first, end = encoder.prefix_length, encoder.prefix_length + grid**2
+    share = weights[:, 1:first].sum(dim=1) + weights[:, end:].sum(dim=1)
+    return Attention(weights[:, first:end].unflatten(1, (grid, grid)), share)

@@ -1,0 +1,43 @@
+"""The `reap` command. Commands import what they need when they run, so `--help` is instant."""
+
+import os
+import sys
+import traceback
+
+import typer
+
+from reap_ray import __version__
+from reap_ray.cli import classifiers, data, jobs, results
+from reap_ray.common.errors import InputError, ReapError
+from reap_ray.common.progress import log_to_stderr
+from reap_ray.common.text import redact
+
+app = typer.Typer(
+    help=f"Cross-domain few-shot learning with random registers. Version {__version__}.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (
+    *(jobs.run, jobs.check, jobs.submit),
+    *(classifiers.adapt, classifiers.predict, classifiers.export),
+    *(results.report, results.ui),
+):
+    app.command()(command)
+app.add_typer(data.app, name="data")
+
+
+def main() -> None:
+    # Without credentials, an S3 client would ask the cloud metadata address for some.
+    os.environ.setdefault("AWS_EC2_METADATA_DISABLED", "true")
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    log_to_stderr()
+    try:
+        app()
+    except (ReapError, OSError) as error:
+        print(f"error: {redact(str(error))}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)
+    except Exception:
+        print(redact(traceback.format_exc()), file=sys.stderr)
+        sys.exit(1)

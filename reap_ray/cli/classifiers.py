@@ -1,0 +1,133 @@
+"""`reap adapt`, `reap predict` and `reap export`."""
+
+import csv
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from reap_ray.cli.arguments import Overrides, default_job
+from reap_ray.common.errors import InputError
+from reap_ray.common.progress import log
+from reap_ray.common.text import spreadsheet_text
+
+if TYPE_CHECKING:
+    from reap_ray.config.schema import Job
+    from reap_ray.model.backbone import Backbone
+
+_WEIGHTS = "A timm name, a Hugging Face id, a file, a run's folder or runs:/ID."
+
+
+def adapt(
+    support: Annotated[str, typer.Argument(help="A few labelled images per class.")],
+    weights: Annotated[str, typer.Option(help=_WEIGHTS)],
+    out: Annotated[str, typer.Option(help="A new folder for the classifier.")],
+    overrides: Overrides = None,
+    finetune: Annotated[bool, typer.Option("--finetune", help="Fine-tune on the images.")] = False,
+    folds: Annotated[int, typer.Option(min=0, help="Cross-validation folds; 0 skips it.")] = 3,
+) -> None:
+    """Build a classifier from a few labelled images."""
+    chosen = ["eval.settings=finetune"] * finetune
+    job = default_job([*(overrides or []), *chosen, f"backbone.weights={weights}"])
+    from reap_ray.common.location import Location, require_unused
+    from reap_ray.fewshot.adaptation import build_classifier, open_support
+
+    require_unused(Location.of(out))
+    images = open_support(support, job)
+    classifier = build_classifier(images, _backbone(job), job, folds)
+    classifier.save(out)
+    print(f"{len(images.counts)} classes from {len(images)} images, {job.eval.settings[0]}")
+    if held_out := classifier.details["held_out"]:
+        print("{method} accuracy: {accuracy:.1f}% on {images} images".format(**held_out))
+    else:
+        print("No accuracy estimate: it needs a class with two images, and two folds or more.")
+    log.info(f"Saved the classifier in {out}")
+
+
+def predict(
+    classifier: Annotated[str, typer.Argument(metavar="DIR", help="What `reap adapt` made.")],
+    images: Annotated[list[str], typer.Argument(help="Image files, or folders of them.")],
+    device: Annotated[str, typer.Option(help="auto, cpu or cuda.")] = "auto",
+) -> None:
+    """Label images, as CSV on standard output."""
+    choice = default_job([f"scaling.device={device}"]).scaling.device
+    from reap_ray.common.devices import local_device
+    from reap_ray.fewshot.classifier import Classifier
+
+    paths = _image_paths(images)
+    loaded = Classifier.load(classifier, device=local_device(choice).type)
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    writer.writerow(["path", "label", "confidence"])
+    labelled = unreadable = 0
+    for path, outcome in loaded.stream(paths):
+        if isinstance(outcome, InputError):
+            log.warning(f"{path!s}: {outcome}")
+            unreadable += 1
+        else:
+            texts = map(spreadsheet_text, (str(path), outcome.label))
+            writer.writerow([*texts, f"{outcome.confidence:.4f}"])
+            labelled += 1
+    if unreadable:
+        raise InputError(f"{unreadable} file(s) could not be read; {labelled} were labelled.")
+    if not labelled:
+        raise InputError(f"Found no images in {', '.join(images)}.")
+
+
+def _image_paths(names: list[str]) -> Iterator[str]:
+    """Checked at once, and listed lazily."""
+    from reap_ray.common.location import Location
+    from reap_ray.data.decoding import has_image_extension
+    from reap_ray.data.tree import walk, walk_disk
+
+    def expand(name: str) -> Iterator[str]:
+        location = Location.of(name)
+        if not location.is_folder():
+            yield name
+            return
+        for file in walk_disk(location) if location.is_local else walk(location):
+            if has_image_extension(file.name):
+                inner = file.location.path.removeprefix(location.path).lstrip("/")
+                yield str(Path(name, inner) if location.is_local else file.location)
+
+    for name in names:
+        if not Location.of(name).exists():
+            raise InputError(f"{name} does not exist. Give image files or folders.")
+    return (path for name in names for path in expand(name))
+
+
+def export(
+    source: Annotated[str, typer.Argument(help=f"{_WEIGHTS} Or a classifier's folder.")],
+    overrides: Overrides = None,
+    out: Annotated[str | None, typer.Option(help="A new folder that timm will load.")] = None,
+    mlflow: Annotated[bool, typer.Option("--mlflow", help="Log a classifier as a model.")] = False,
+) -> None:
+    """Write a backbone for stock timm, or log a classifier to MLflow."""
+    job = default_job([*(overrides or []), f"backbone.weights={source}"])
+    if mlflow == (out is not None):
+        raise InputError("Give --out DIR to export a backbone, or --mlflow to log a classifier.")
+    if out is None:
+        from reap_ray.tracking.pyfunc import log_classifier
+        from reap_ray.tracking.store import Store
+
+        print(log_classifier(Path(source).expanduser().resolve(), Store.of(job)))
+        return
+    from reap_ray.common.location import Location, require_unused
+    from reap_ray.model.weights.export import export_for_timm
+
+    require_unused(Location.of(out))
+    backbone = _backbone(job)
+    with Location.of(out).built_whole() as folder:
+        export_for_timm(backbone, folder)
+    log.info(f"Load it with timm.create_model('local-dir:{out}', pretrained=True)")
+
+
+def _backbone(job: "Job") -> "Backbone":
+    if job.backbone.weights.startswith("runs:/"):
+        from reap_ray.tracking.store import load_any_backbone
+
+        return load_any_backbone(job.backbone, job)
+    from reap_ray.model.weights.loading import load_backbone
+
+    return load_backbone(job.backbone)

@@ -1,0 +1,83 @@
+"""`reap data`."""
+
+import json
+from collections import Counter
+from typing import Annotated
+
+import typer
+
+from reap_ray.common.progress import log
+
+app = typer.Typer(
+    help="Inspect, pack and prepare data.", no_args_is_help=True, rich_markup_mode=None
+)
+
+DataPath = Annotated[str, typer.Argument(help="A folder, label file or URI; may end in ::split=…")]
+SkipBad = Annotated[bool, typer.Option("--skip-bad", help="Leave out damaged or missing images.")]
+
+
+@app.command()
+def inspect(
+    path: DataPath,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    sheet: Annotated[str | None, typer.Option(help="Write a contact sheet to this PNG.")] = None,
+) -> None:
+    """Say what is at PATH: classes, skipped files, duplicates and episode sizes."""
+    from reap_ray.common.errors import name_some
+    from reap_ray.common.figures import png_bytes
+    from reap_ray.common.location import Location
+    from reap_ray.data.inspection import contact_sheet, describe
+    from reap_ray.data.opening import open_images
+
+    images = open_images(path, bad_images="skip")
+    found = describe(images)
+    if sheet:
+        Location.of(sheet).write_bytes(png_bytes(contact_sheet(images)))
+    if as_json:
+        print(json.dumps(found, indent=1))
+        return
+    print(f"{len(images)} images in {len(images.counts)} classes ({images.layout})")
+    print(f"Median size: {found['resolution']} px")
+    for name, count in images.counts.items():
+        print(f"  {count:>7}  {name}")
+    for reason, count in Counter(entry.reason for entry in images.skipped).items():
+        paths = (entry.path for entry in images.skipped if entry.reason == reason)
+        print(f"Skipped {count}, {reason}: {name_some(paths, 3)}")
+    if groups := found["duplicates"]:
+        print(f"{len(groups)} duplicate(s): {name_some((' = '.join(g) for g in groups), 3, '; ')}")
+    fits = found["episodes"]
+    print(
+        "Episodes: {max_ways} ways, {max_shots_plus_queries} shots + queries at most".format(**fits)
+    )
+
+
+@app.command()
+def pack(path: DataPath, out: str, skip_bad: SkipBad = False) -> None:
+    """Write Parquet shards for fast shared reading."""
+    from reap_ray.common.location import Location
+    from reap_ray.data.opening import open_images
+    from reap_ray.data.packs import write_pack
+
+    images = open_images(path, bad_images="skip" if skip_bad else "stop")
+    write_pack(images, Location.of(out))
+    log.info(f"Packed {len(images)} images in {len(images.counts)} classes into {out}")
+
+
+@app.command()
+def prepare(
+    name: Annotated[
+        str, typer.Argument(help="miniImageNet, ChestX, ISIC, EuroSAT or CropDiseases.")
+    ],
+    path: DataPath,
+    root: Annotated[str, typer.Option(help="The jobs' data.root.")] = "~/reap-data",
+    skip_bad: SkipBad = False,
+    any_count: Annotated[bool, typer.Option("--any-count", help="Accept a subset.")] = False,
+) -> None:
+    """Turn a benchmark download into what the default jobs expect."""
+    from reap_ray.common.location import Location
+    from reap_ray.data import preparation
+
+    for folder in preparation.prepare(
+        name, path, Location.of(root), "skip" if skip_bad else "stop", any_count
+    ):
+        log.info(f"Prepared {folder}")

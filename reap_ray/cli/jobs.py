@@ -1,0 +1,45 @@
+"""`reap run`, `reap check` and `reap submit`."""
+
+from typing import Annotated
+
+import typer
+
+from reap_ray.cli.arguments import Fresh, JobName, Overrides, read_job
+
+
+def run(job: JobName, overrides: Overrides = None, fresh: Fresh = False) -> None:
+    """Run or resume a job, on RAY_ADDRESS or else on this machine."""
+    loaded = read_job(job, overrides)
+    from reap_ray.report.writing import print_summary
+    from reap_ray.runtime.runner import run_job
+
+    print_summary([run_job(loaded, fresh=fresh)])
+
+
+def check(
+    job: JobName,
+    overrides: Overrides = None,
+    steps: Annotated[int, typer.Option(min=0, help="Time this many training steps.")] = 0,
+) -> None:
+    """Check a job's data, weights, storage, tracker and resources."""
+    loaded = read_job(job, overrides)
+    from reap_ray.runtime.dry_run import check_job
+
+    for heading, text in check_job(loaded, steps):
+        print(f"{heading:<13} {text}", flush=True)
+
+
+def submit(
+    job: JobName,
+    overrides: Overrides = None,
+    address: Annotated[
+        str, typer.Option(envvar=["RAY_API_SERVER_ADDRESS", "RAY_ADDRESS"], help="Ray's dashboard.")
+    ] = "http://127.0.0.1:8265",
+    fresh: Fresh = False,
+    follow: Annotated[bool, typer.Option(help="Show the log until the job ends.")] = True,
+) -> None:
+    """Send a job and this code to a remote cluster."""
+    loaded = read_job(job, overrides)
+    from reap_ray.runtime import submission
+
+    raise typer.Exit(submission.submit(loaded, address, fresh=fresh, follow=follow))

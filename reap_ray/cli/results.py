@@ -1,0 +1,57 @@
+"""`reap report` and `reap ui`."""
+
+from typing import Annotated
+
+import typer
+
+from reap_ray.cli.arguments import default_job, read_job
+from reap_ray.common.errors import InputError
+from reap_ray.common.progress import log
+
+
+def report(
+    runs: Annotated[list[str], typer.Argument(help="Run folders, or names under --storage.")],
+    out: Annotated[str, typer.Option(help="The folder to write into.")] = "report",
+    baseline: Annotated[
+        str | None, typer.Option(help="The arm that others are paired with.")
+    ] = None,
+    storage: Annotated[str, typer.Option(help="Where runs given by name lie.")] = "~/reap-runs",
+) -> None:
+    """Compare runs: an HTML page, and Markdown, CSV and LaTeX tables."""
+    from reap_ray.common.location import Location, is_uri
+    from reap_ray.report.writing import print_summary, write_report
+    from reap_ray.runs.folder import RunFolder
+
+    def locate(name: str) -> RunFolder:
+        is_path = is_uri(name) or "/" in name or RunFolder(Location.of(name)).exists
+        return RunFolder(Location.of(name) if is_path else Location.of(storage) / name)
+
+    folders = list(dict.fromkeys(map(locate, runs)))
+    page = write_report(folders, Location.of(out), baseline)
+    print_summary(folders, baseline)
+    log.info(f"Wrote {page}")
+
+
+def ui(
+    words: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[JOB] [KEY=VALUE]...", help="Whose store, such as storage=DIR."),
+    ] = None,
+    port: Annotated[int, typer.Option(min=1, max=65535)] = 5000,
+) -> None:
+    """Open the MLflow UI on a job's store."""
+    words = words or []
+    job = read_job(words[0], words[1:]) if words and "=" not in words[0] else default_job(words)
+    from reap_ray.tracking.store import Store
+    from reap_ray.tracking.ui import serve_ui
+
+    store = Store.of(job)
+    if store.is_server:
+        print(f"The runs are on a server: open {store}")
+        return
+    if store.sqlite_file and not store.sqlite_file.exists():
+        raise InputError(
+            f"{store.sqlite_file} does not exist. Run a job first, or give storage=DIR."
+        )
+    log.info(f"Serving {store} at http://127.0.0.1:{port}")
+    serve_ui(store, port)

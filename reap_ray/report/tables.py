@@ -1,0 +1,174 @@
+"""The report's tables, as values that each format renders in its own way."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean, stdev
+from typing import Any
+
+from reap_ray.common.errors import InputError, name_some
+from reap_ray.report.arms import Arm
+from reap_ray.report.paper import published_rows
+from reap_ray.runs.statistics import Estimate, mean_of_estimates
+
+Value = str | int | float | Estimate | None
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str
+    title: str
+    header: list[str]
+    rows: list[list[Value]]
+    note: str = ""
+    number_format: str = ".2f"
+
+    def text(self, value: Value) -> str:
+        if isinstance(value, float | Estimate):
+            return format(value, self.number_format)
+        return "" if value is None else str(value)
+
+
+def _with_mean(values: Sequence[Any]) -> list[Value]:
+    if not values or any(value is None for value in values):
+        return [*values, None]
+    is_estimate = isinstance(values[0], Estimate)
+    return [*values, mean_of_estimates(list(values)) if is_estimate else fmean(values)]
+
+
+def _axes(arms: list[Arm]) -> tuple[list[str], list[tuple[int, str]], list[str]]:
+    """The targets, the (shots, setting) pairs, and the targets' headings."""
+    labels = {target: cell.rows[0]["label"] for a in arms for (target, *_), cell in a.cells.items()}
+    blocks = dict.fromkeys((shots, setting) for a in arms for _, shots, setting in a.cells)
+    headings = list(labels.values()) if len(set(labels.values())) == len(labels) else list(labels)
+    return list(labels), sorted(blocks, key=lambda block: block[0]), headings
+
+
+def accuracy_tables(arms: list[Arm]) -> list[Table]:
+    """One per shot count and setting, in the shape of the paper's Tables 2 to 4."""
+    targets, blocks, headings = _axes(arms)
+    tables = []
+    for shots, setting in blocks:
+        rows: list[list[Value]] = []
+        protocols = set()
+        for arm in arms:
+            cells = [arm.cells.get((target, shots, setting)) for target in targets]
+            if any(cells):
+                rows.append([arm.title, *_with_mean([cell and cell.accuracy for cell in cells])])
+            protocols |= {
+                "{ways}-way, {queries} queries, {episodes} episodes, {head} head".format(**row)
+                for cell in cells
+                if cell
+                for row in cell.rows
+            }
+        published = published_rows(arms, targets, shots, setting)
+        rows += [[name, *_with_mean(values)] for name, values in published]
+        note = (
+            f"Accuracy in percent ± 95% interval over episodes; {' or '.join(sorted(protocols))}."
+        )
+        note += " Rows marked Paper are the paper's figures, not measured here." * bool(published)
+        header = ["Method", *headings, "Average"]
+        title = f"{shots}-shot, {setting}"
+        tables.append(Table(f"accuracy-{shots}shot-{setting}", title, header, rows, note))
+    return tables
+
+
+def overview_table(arms: list[Arm]) -> Table:
+    """Every setting in one, in the shape of the paper's Table 1."""
+    _, blocks, headings = _axes(arms)
+    rows: list[list[Value]] = [
+        [row[0], shots, setting, *row[1:]]
+        for (shots, setting), table in zip(blocks, accuracy_tables(arms), strict=True)
+        for row in table.rows
+    ]
+    header = ["Method", "Shots", "Setting", *headings, "Average"]
+    return Table("overview", "All settings", header, rows, "Accuracy in percent ± 95% interval.")
+
+
+def difference_table(arms: list[Arm], baseline: str | None) -> Table:
+    """Each arm against the baseline, and each arm's other settings against its frozen one."""
+    targets, blocks, headings = _axes(arms)
+    reference = _reference(arms, baseline)
+    rows: list[list[Value]] = []
+    for shots, setting in blocks:
+        pairs = [(a, reference, setting, reference.name) for a in arms if a is not reference]
+        pairs += [(a, a, "frozen", "its frozen result") for a in arms if setting != "frozen"]
+        for arm, other, its_setting, against in pairs:
+            differences = []
+            for target in targets:
+                mine = arm.cells.get((target, shots, setting))
+                theirs = other.cells.get((target, shots, its_setting))
+                differences.append(mine.minus(theirs) if mine and theirs else None)
+            if any(differences):
+                rows.append([arm.title, against, shots, setting, *_with_mean(differences)])
+    return Table(
+        "differences",
+        "Paired differences",
+        ["Method", "Against", "Shots", "Setting", *headings, "Average"],
+        rows,
+        "Points of accuracy ± 95% interval, over shared episodes, with seeds averaged. The "
+        "interval leaves out how training varies with the seed.",
+        "+.2f",
+    )
+
+
+def _reference(arms: list[Arm], baseline: str | None) -> Arm:
+    def is_named(arm: Arm, name: str) -> bool:
+        return name in (arm.name, arm.name.rpartition(": ")[2])
+
+    if baseline is None:
+        named = [arm for arm in arms if is_named(arm, "baseline")]
+        return (named or [arm for arm in arms if arm.name.startswith("untrained")] or arms)[0]
+    if found := [arm for arm in arms if is_named(arm, baseline)]:
+        return found[0]
+    raise InputError(
+        f"No arm is called '{baseline}'. Use one of {name_some(a.name for a in arms)}."
+    )
+
+
+def seed_table(arms: list[Arm]) -> Table:
+    rows: list[list[Value]] = []
+    for shots, setting in _axes(arms)[1]:
+        for arm in arms:
+            cells = [cell for column, cell in arm.cells.items() if column[1:] == (shots, setting)]
+            per_run = zip(*([row["accuracy"] for row in cell.rows] for cell in cells), strict=False)
+            if len(means := [fmean(accuracies) for accuracies in per_run]) > 1:
+                spread = [fmean(means), stdev(means), min(means), max(means)]
+                rows.append([arm.title, shots, setting, len(means), *spread])
+    header = ["Method", "Shots", "Setting", "Seeds", "Mean", "Std", "Lowest", "Highest"]
+    return Table("seeds", "Spread over seeds", header, rows, "Of the average over the targets.")
+
+
+def objective_table(arms: list[Arm]) -> Table:
+    scored = sorted((a for a in arms if a.objectives), key=lambda arm: -fmean(arm.objectives))
+    rows: list[list[Value]] = [[a.title, len(a.objectives), fmean(a.objectives)] for a in scored]
+    marked = any(arm.selected_on_target for arm in scored)
+    note = (
+        "Selected on a target: these are test scores, and the winner's is optimistic."
+        if marked
+        else "Mean accuracy on the validation data, over shot counts and settings."
+    )
+    return Table("objective", "Sweep objective", ["Trial", "Seeds", "Objective"], rows, note)
+
+
+def analysis_tables(models: dict[str, dict[str, Any]]) -> list[Table]:
+    def table(name: str, title: str, by_model: dict[str, dict[str, Any]], note: str) -> Table:
+        columns = list(dict.fromkeys(key for values in by_model.values() for key in values))
+        rows = [[model, *map(values.get, columns)] for model, values in by_model.items() if values]
+        return Table(name, title, ["Model", *columns], rows, note, ".3f")
+
+    def each(key: str) -> dict[str, Any]:
+        return {name: numbers[key] for name, numbers in models.items()}
+
+    cka = {m: {t: Estimate(*v.values()) for t, v in by.items()} for m, by in each("cka").items()}
+    rises = {m: {f"{p['level']:g}": p["rise"] for p in by} for m, by in each("sharpness").items()}
+    return [
+        table("cka", "CKA with the source", cka, "± 95% bootstrap interval."),
+        table("sharpness", "Sharpness", rises, "Rise in source loss at each noise level."),
+        table("registers", "Attention to registers", each("register_share"), "As evaluated."),
+        table(
+            "random-registers",
+            "Attention to random registers",
+            each("random_register_share"),
+            "With the random registers of training appended again.",
+        ),
+    ]

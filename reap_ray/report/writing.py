@@ -1,0 +1,77 @@
+"""A report on some runs: one HTML page, and its tables in three more formats."""
+
+import base64
+from importlib.resources import files
+
+from jinja2 import Environment
+
+from reap_ray.common.errors import InputError
+from reap_ray.common.figures import png_bytes
+from reap_ray.common.location import Location
+from reap_ray.report import formats, tables
+from reap_ray.report.arms import Arm, collect_arms
+from reap_ray.report.plots import sweep_figure
+from reap_ray.report.tables import Table
+from reap_ray.runs.folder import RunFolder
+
+
+def _analysis_tables(runs: list[RunFolder]) -> list[Table]:
+    models = {
+        f"{run.location.name}: {name}" if len(runs) > 1 else name: numbers
+        for run in runs
+        for name, numbers in run.read("analysis").get("models", {}).items()
+    }
+    return tables.analysis_tables(models)
+
+
+def summary_tables(runs: list[RunFolder], arms: list[Arm], baseline: str | None) -> list[Table]:
+    """Those that a terminal shows."""
+    made = _analysis_tables(runs)
+    if arms:
+        made += [tables.objective_table(arms), tables.overview_table(arms)]
+        made += [tables.difference_table(arms, baseline), tables.seed_table(arms)]
+    return [table for table in made if table.rows]
+
+
+def print_summary(runs: list[RunFolder], baseline: str | None = None) -> None:
+    for table in summary_tables(runs, collect_arms(runs), baseline):
+        formats.print_table(table)
+
+
+def write_report(runs: list[RunFolder], out: Location, baseline: str | None = None) -> Location:
+    arms = collect_arms(runs)
+    made = summary_tables(runs, arms, baseline)
+    if not made:
+        raise InputError("None of these runs has results yet. Run their jobs to the end.")
+    made += tables.accuracy_tables(arms)
+    figures = []
+    for run in runs:
+        kind, name = run.read_job().kind, run.location.name
+        if kind == "sweep" and (figure := sweep_figure(collect_arms([run]))):
+            figures.append((f"Sweep {name}", png_bytes(figure)))
+        elif kind == "analyze":
+            stored = (run / "figures").children()
+            figures += [(f"{name}: {f.name.removesuffix('.png')}", f.read_bytes()) for f in stored]
+    marked = dict.fromkeys(arm.selected_on_target for arm in arms if arm.selected_on_target)
+    template = files("reap_ray.report").joinpath("page.html").read_text(encoding="utf-8")
+    page = (
+        Environment(autoescape=True, trim_blocks=True)
+        .from_string(template)
+        .render(
+            title=", ".join(run.location.name for run in runs),
+            warnings=[
+                f"Settings were selected on the target {t}. Its scores are optimistic."
+                for t in marked
+            ],
+            figures=[(caption, base64.b64encode(png).decode()) for caption, png in figures],
+            tables=made,
+            is_text_column=formats.is_text_column,
+        )
+    )
+    for table in made:
+        (out / f"{table.name}.csv").write_bytes(formats.csv_text(table).encode())
+    (out / "tables.md").write_bytes("\n".join(map(formats.markdown, made)).encode())
+    latex = "\n".join(["% Needs \\usepackage{booktabs}.", *map(formats.latex, made)])
+    (out / "tables.tex").write_bytes(latex.encode())
+    (out / "report.html").write_bytes(page.encode())
+    return out / "report.html"

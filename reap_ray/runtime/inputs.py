@@ -1,0 +1,136 @@
+"""A job's data and weights, opened once on the driver and checked against the job."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from reap_ray.common.errors import InputError, name_some
+from reap_ray.common.location import Location
+from reap_ray.common.progress import log
+from reap_ray.common.text import redact
+from reap_ray.config.schema import BackboneConfig, Job
+from reap_ray.data.image_set import ImageSet
+from reap_ray.data.opening import open_images
+from reap_ray.fewshot.episodes import Protocol
+from reap_ray.model.backbone import Backbone
+from reap_ray.model.perturbation import check_method
+
+
+def cache_of(job: Job) -> Location:
+    return Location.of(job.storage) / ".cache"
+
+
+def protocol_of(job: Job, shots: int) -> Protocol:
+    return Protocol(
+        seed=job.seed_of_episodes, ways=job.eval.ways, shots=shots, queries=job.eval.queries
+    )
+
+
+def data_paths(job: Job, scores_val: bool = False) -> list[str]:
+    """Those that this kind of job reads."""
+    source = [job.data.source] * (job.trains or job.kind == "analyze")
+    val = [job.data.val] if job.data.val and (job.trains or scores_val) else []
+    return [*source, *val, *job.eval.targets]
+
+
+@dataclass(frozen=True)
+class Inputs:
+    backbones: dict[str, Backbone]
+    """By name. Only an analysis has several."""
+    sets: dict[str, ImageSet]
+    """By the path as the job gives it."""
+
+    @property
+    def backbone(self) -> Backbone:
+        return next(iter(self.backbones.values()))
+
+    def identity(self) -> dict[str, Any]:
+        return {
+            "weights": {redact(name): each.fingerprint for name, each in self.backbones.items()},
+            "data": {redact(path): images.summary() for path, images in self.sets.items()},
+        }
+
+
+@dataclass
+class Library:
+    """Remembers what it opens. A sweep's trials get it filled, so they download nothing."""
+
+    _sets: dict[tuple[str, ...], ImageSet] = field(default_factory=dict)
+    _backbones: dict[BackboneConfig, Backbone] = field(default_factory=dict)
+    _warned: set[str] = field(default_factory=set)
+
+    def inputs(self, job: Job, scores_val: bool = False) -> Inputs:
+        sets = {path: self._images(path, job) for path in data_paths(job, scores_val)}
+        self._check_data(job, sets, scores_val)
+        named = (job.kind == "analyze" and job.analyze.models) or {
+            job.backbone.weights: job.backbone.weights
+        }
+        backbones = {name: self._backbone(weights, job) for name, weights in named.items()}
+        inputs = Inputs(backbones, sets)
+        if job.trains or job.kind == "analyze":
+            check_method(inputs.backbone, job.method)
+        return inputs
+
+    def _images(self, path: str, job: Job) -> ImageSet:
+        key = (path, job.data.root, job.data.bad_images)
+        if key not in self._sets:
+            self._sets[key] = open_images(
+                path, root=job.data.root, bad_images=job.data.bad_images, cache=cache_of(job)
+            )
+        return self._sets[key]
+
+    def _backbone(self, weights: str, job: Job) -> Backbone:
+        config = job.backbone.model_copy(update={"weights": weights})
+        if config not in self._backbones:
+            from reap_ray.tracking.store import load_any_backbone  # workers seldom need MLflow
+
+            self._backbones[config] = load_any_backbone(config, job)
+        return self._backbones[config]
+
+    def _check_data(self, job: Job, sets: dict[str, ImageSet], scores_val: bool) -> None:
+        if job.kind == "analyze":
+            return
+        if job.trains:
+            self._check_source(job, sets)
+        val = job.data.val if job.data.val in sets else None
+        if val and (job.trains or scores_val):
+            shots = max(job.eval.shots) if scores_val else job.val_shots
+            protocol_of(job, shots).check(sets[val], val)
+        for target in job.eval.targets:
+            protocol_of(job, max(job.eval.shots)).check(sets[target], target)
+            chooses = scores_val or (job.trains and job.train.select == "best")
+            if val and chooses and not job.selected_on_target and _overlap(sets[val], sets[target]):
+                raise InputError(
+                    f"data.val shares its images with the target {target}, so the choice would be "
+                    "made on test episodes. Use other validation data, or drop that target. A "
+                    "sweep may ask for it with sweep.select_on_target."
+                )
+        transductive = any(name.endswith("transductive") for name in job.eval.settings)
+        if transductive and job.eval.head == "euclidean" and job.eval.refine_rounds == 0:
+            self._warn("Centring does not move Euclidean distances. Set eval.refine_rounds=auto.")
+
+    def _check_source(self, job: Job, sets: dict[str, ImageSet]) -> None:
+        source = sets[job.data.source]
+        if len(source.counts) < 2:
+            raise InputError(f"{job.data.source} has one class. Training needs at least two.")
+        if len(source) < job.train.batch_size:
+            raise InputError(
+                f"{job.data.source} has {len(source)} images, fewer than one batch of "
+                f"{job.train.batch_size}. Lower train.batch_size."
+            )
+        for path in data_paths(job)[1:]:
+            if shared := [name for name in sets[path].counts if name in source.counts]:
+                self._warn(
+                    f"{path} shares {len(shared)} class name(s) with the source "
+                    f"({name_some(shared, 3)}). Scores on seen classes are not few-shot scores."
+                )
+
+    def _warn(self, message: str) -> None:
+        if message not in self._warned:
+            self._warned.add(message)
+            log.warning(message)
+
+
+def _overlap(first: ImageSet, second: ImageSet) -> bool:
+    """Most of the smaller one's images are in the other."""
+    digests = [set(images.table["digest"].to_pylist()) for images in (first, second)]
+    return len(digests[0] & digests[1]) > min(map(len, digests)) / 2

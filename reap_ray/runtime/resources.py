@@ -1,0 +1,138 @@
+"""From `scaling` and a cluster's nodes to workers and actors."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from reap_ray.common.errors import InputError
+from reap_ray.config.schema import Job
+
+Bundle = dict[str, float]
+_MOST_CPUS_PER_GPU = 16
+
+
+class Node(NamedTuple):
+    cpus: int
+    gpus: int
+
+    @classmethod
+    def of(cls, resources: Mapping[str, float]) -> "Node":
+        return cls(int(resources.get("CPU", 0)), int(resources.get("GPU", 0)))
+
+
+def slots(nodes: list[Node], bundle: Bundle) -> int:
+    """How many such bundles the nodes hold. A fraction of a GPU cannot span two."""
+
+    def on(node: Node) -> int:
+        by_cpu = int(node.cpus // bundle["CPU"])
+        return min(by_cpu, node.gpus * int(1 / bundle["GPU"] + 1e-9)) if "GPU" in bundle else by_cpu
+
+    return sum(map(on, nodes))
+
+
+@dataclass(frozen=True)
+class Capacity:
+    nodes: list[Node]
+    possible: list[Node] = field(default_factory=list)
+    """Every node that an autoscaler may run."""
+
+    def holds(self, bundles: list[Bundle]) -> bool:
+        return slots(self.nodes, bundles[0]) >= len(bundles)
+
+    def could_hold(self, bundles: list[Bundle]) -> bool:
+        return self.holds(bundles) or slots(self.possible, bundles[0]) >= len(bundles)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    device: str
+    workers: int
+    worker: Bundle
+    """What each training worker holds."""
+    actors: int
+    actor: Bundle
+    """What each feature or episode actor holds."""
+    decode_processes: int
+
+    @property
+    def worker_bundles(self) -> list[Bundle]:
+        return [self.worker] * self.workers
+
+    def describe(self, trains: bool) -> str:
+        def of(bundle: Bundle) -> str:
+            return " + ".join(f"{amount:g} {name}" for name, amount in bundle.items())
+
+        training = f"{self.workers} training worker(s) of {of(self.worker)}, " * trains
+        return f"{self.device}: {training}up to {self.actors} actor(s) of {of(self.actor)}"
+
+
+def plan_resources(job: Job, capacity: Capacity, trials: int = 1) -> Plan:
+    """`trials` jobs want to run side by side, and share out the cores that `auto` would take."""
+    scaling = job.scaling
+    has_gpus = any(node.gpus for node in capacity.nodes)
+    on_gpu = scaling.device == "cuda" or (scaling.device == "auto" and has_gpus)
+    plan = _plan_gpus(job, capacity) if on_gpu else _plan_cpus(job, capacity, trials)
+    asked = [plan.actor] * (1 if scaling.workers == "auto" else plan.workers)
+    needed = plan.worker_bundles if job.trains else asked
+    if not capacity.could_hold(needed):
+        have = Node(*map(sum, zip(*capacity.nodes, strict=True)))
+        cpus, gpus = (len(needed) * needed[0].get(name, 0) for name in ("CPU", "GPU"))
+        fix = ", set scaling.device=cpu" if on_gpu else " or scaling.cpus_per_worker"
+        raise InputError(
+            f"The job needs {gpus:g} GPU(s) and {cpus:g} CPU(s) for {len(needed)} worker(s), but "
+            f"the cluster has {have.gpus} GPU(s) and {have.cpus} CPU(s) and cannot grow to that. "
+            f"Lower scaling.workers{fix}, or add nodes."
+        )
+    if job.trains and plan.workers > job.train.batch_size:
+        raise InputError(
+            f"{plan.workers} workers cannot share train.batch_size={job.train.batch_size}. "
+            "Raise it, or lower scaling.workers."
+        )
+    return plan
+
+
+def _plan_cpus(job: Job, capacity: Capacity, trials: int) -> Plan:
+    scaling = job.scaling
+    nodes = [node for node in capacity.nodes if node.cpus]
+    workers = scaling.workers
+    if workers == "auto":
+        workers = max(1, min(len(nodes) // trials, job.train.batch_size))
+    cpus = scaling.cpus_per_worker
+    if cpus == "auto":
+        sizes = range(1, 1 + max((node.cpus for node in nodes), default=1))
+        cpus = max((n for n in sizes if slots(nodes, {"CPU": n}) >= workers * trials), default=1)
+    if scaling.workers == "auto" and trials == 1:
+        actors = max(1, slots(nodes, {"CPU": 1}))
+    else:
+        actors = workers * cpus if job.trains or trials > 1 else workers
+    return Plan(
+        device="cpu",
+        workers=workers,
+        worker={"CPU": cpus},
+        actors=actors,
+        actor={"CPU": 1},
+        decode_processes=0 if scaling.decode_workers == "auto" else scaling.decode_workers,
+    )
+
+
+def _plan_gpus(job: Job, capacity: Capacity) -> Plan:
+    scaling, share = job.scaling, job.scaling.gpus_per_worker
+    nodes = [node for node in (*capacity.nodes, *capacity.possible) if node.gpus]
+    gpus = max(1, sum(node.gpus for node in capacity.nodes))
+    workers = min(gpus, job.train.batch_size) if scaling.workers == "auto" else scaling.workers
+    per_gpu = min([_MOST_CPUS_PER_GPU, *(node.cpus // node.gpus for node in nodes)]) if nodes else 1
+    worker_share = share if workers == 1 else 1.0  # NCCL refuses two ranks on one GPU
+    cpus = scaling.cpus_per_worker
+    cpus = max(1, int(per_gpu * worker_share)) if cpus == "auto" else cpus
+    if scaling.workers == "auto":
+        actors = gpus * int(1 / share + 1e-9)
+    else:
+        actors = int(workers * worker_share / share + 1e-9) if job.trains else workers
+    return Plan(
+        device="cuda",
+        workers=workers,
+        worker={"CPU": cpus, "GPU": worker_share},
+        actors=actors,
+        actor={"CPU": max(1, int(per_gpu * share)), "GPU": share},
+        decode_processes=cpus - 1 if scaling.decode_workers == "auto" else scaling.decode_workers,
+    )

@@ -1,0 +1,195 @@
+"""Copies run folders into MLflow from a background thread.
+
+The folder is the record. So training never waits for the tracker, whatever an outage held back
+is delivered later, and a restart finds its run again.
+"""
+
+import tempfile
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from mlflow import MlflowClient
+from mlflow.entities import Metric, Param, Run, RunTag, ViewType
+
+from reap_ray.common.errors import first_line
+from reap_ray.common.location import Location
+from reap_ray.common.progress import log
+from reap_ray.model.backbone import Backbone
+from reap_ray.model.weights.export import can_export, export_for_timm
+from reap_ray.runs.folder import RunFolder
+from reap_ray.tracking import entries
+from reap_ray.tracking.store import BACKBONE_ARTIFACT, Store
+
+_POLL_SECONDS = 5
+_METRICS_PER_CALL = 500
+_STATUS = {"finished": "FINISHED", "pruned": "KILLED", "stopped": "KILLED", "failed": "FAILED"}
+_DELIVERED = "reap.delivered"
+
+
+class Mirror:
+    """Of one job's folder, and of its trials' if it is a sweep."""
+
+    def __init__(self, store: Store, run: RunFolder) -> None:
+        self._store, self._run = store, run
+        self._opened: tuple[MlflowClient, str] | None = None
+        self._ids: dict[str, str] = {}
+        self._complete: dict[str, float] = {}
+        self._described: set[str] = set()
+        self._is_down = False
+        self._closing = threading.Event()
+        self._thread = threading.Thread(target=self._poll, daemon=True)
+
+    @property
+    def run_id(self) -> str | None:
+        return self._ids.get(str(self._run))
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def close(self) -> None:
+        """Deliver what is left."""
+        self._closing.set()
+        if self._thread.is_alive():
+            self._thread.join()
+        if not self._deliver():
+            log.warning(
+                f"The tracker lacks part of {self._run}. Nothing is lost: run the same command "
+                "when it is back, and the rest is delivered."
+            )
+
+    def mark_stopped(self) -> None:
+        """The least that gives a true status, for the seconds between SIGTERM and SIGKILL."""
+        self._closing.set()
+        for folder, run_id in list(self._ids.items()):
+            if self._opened and folder not in self._complete:
+                with suppress(Exception):
+                    self._opened[0].set_terminated(run_id, "KILLED")
+
+    def _poll(self) -> None:
+        while not self._closing.is_set():
+            self._deliver()
+            self._closing.wait(_POLL_SECONDS)
+
+    def _deliver(self) -> bool:
+        try:
+            self._opened = self._opened or self._store.open()
+            parent = self._sync(self._run, None, *self._opened)
+            for trial in self._run.trials():
+                self._sync(trial, parent, *self._opened)
+        except Exception as error:  # no failure of the tracker may reach the job
+            if not self._is_down:
+                log.warning(f"Cannot log to {self._store} ({first_line(error)}). The job goes on.")
+            self._is_down = True
+        else:
+            if self._is_down:
+                log.info("The tracker is back, and has caught up.")
+            self._is_down = False
+        return not self._is_down
+
+    def _sync(
+        self, run: RunFolder, parent: str | None, client: MlflowClient, experiment: str
+    ) -> str:
+        status, key = run.read("status"), str(run)
+        if self._complete.get(key) == status["updated"]:
+            return self._ids[key]
+        self._complete.pop(key, None)
+        if key not in self._ids:
+            self._ids[key] = _find_or_create(client, experiment, run, parent)
+        run_id, state = self._ids[key], status["state"]
+        tracked = client.get_run(run_id)
+        if tracked.data.tags.get(_DELIVERED) != repr(status["updated"]):
+            if key not in self._described:
+                _describe(client, tracked, run)
+                self._described.add(key)
+            _log_curves(client, tracked, run)
+            if state == "running":
+                if tracked.info.status != "RUNNING" and not self._closing.is_set():
+                    client.update_run(run_id, status="RUNNING")
+                    client.set_tag(run_id, "reap.state", state)
+                return run_id
+            _conclude(client, tracked, run, status)
+        self._complete[key] = status["updated"]
+        return run_id
+
+
+def _find_or_create(
+    client: MlflowClient, experiment: str, run: RunFolder, parent: str | None
+) -> str:
+    """By the folder's own id, so that a create whose answer was lost makes no second run."""
+    own_id = run.read("run")["id"]
+    found = client.search_runs([experiment], f"tags.`reap.id` = '{own_id}'", ViewType.ACTIVE_ONLY)
+    tags = {"reap.id": own_id} | ({"mlflow.parentRunId": parent} if parent else {})
+    tracked = found[0] if found else client.create_run(experiment, None, tags, run.location.name)
+    if run.read("tracking").get("run_id") != tracked.info.run_id:
+        with suppress(OSError):
+            run.write("tracking", {"experiment_id": experiment, "run_id": tracked.info.run_id})
+    return str(tracked.info.run_id)
+
+
+def _describe(client: MlflowClient, tracked: Run, run: RunFolder) -> None:
+    job, logged = run.read_job(), tracked.data.params
+    params = entries.params(job)
+    tags = entries.tags(job, run.read("run")) | {"reap.folder": str(run), "reap.state": "running"}
+    # Params cannot change, so a value that changed on a resume becomes a tag.
+    tags |= {f"resumed.{key}": now for key, now in params.items() if logged.get(key, now) != now}
+    fresh = [Param(key, value) for key, value in params.items() if key not in logged]
+    client.log_batch(tracked.info.run_id, params=fresh)
+    client.log_batch(tracked.info.run_id, tags=[RunTag(*pair) for pair in tags.items()])
+    _upload(client, tracked.info.run_id, run / "job.yaml", "job.yaml")
+
+
+def _log_curves(client: MlflowClient, tracked: Run, run: RunFolder) -> None:
+    """Each step once: those that a restart repeats are already there."""
+    last = tracked.data.metrics.get("step", 0)
+    points = [point for point in run.read("metrics").get("history", []) if point["step"] > last]
+    per_call = _METRICS_PER_CALL // max(map(len, points), default=1)
+    for start in range(0, len(points), per_call):
+        metrics = [
+            Metric(key, value, int(1000 * point["time"]), point["step"])
+            for point in points[start : start + per_call]
+            for key, value in point.items()
+            if key != "time"
+        ]
+        client.log_batch(tracked.info.run_id, metrics)
+
+
+def _conclude(client: MlflowClient, tracked: Run, run: RunFolder, status: dict[str, Any]) -> None:
+    run_id, state = tracked.info.run_id, status["state"]
+    if state in ("finished", "pruned"):
+        metrics = []
+        for key, value in entries.final_metrics(run).items():
+            if key not in tracked.data.metrics:
+                metrics.append(Metric(key, value, int(1000 * time.time()), 0))
+            elif tracked.data.metrics[key] != value:  # more epochs or episodes since
+                step = len(client.get_metric_history(run_id, key))
+                metrics.append(Metric(key, value, int(1000 * time.time()), step))
+        client.log_batch(run_id, metrics)
+        if run.weights.exists():
+            _upload_backbone(client, run_id, run)
+    client.set_terminated(run_id, _STATUS[state])
+    for file, path in entries.artifacts(run):
+        _upload(client, run_id, file, path)
+    tags = {"reap.state": state, _DELIVERED: repr(status["updated"])}
+    if status.get("error") or "reap.error" in tracked.data.tags:
+        tags["reap.error"] = entries.as_text(status.get("error") or "")
+    client.log_batch(run_id, tags=[RunTag(*pair) for pair in tags.items()])
+
+
+def _upload(client: MlflowClient, run_id: str, file: Location, path: str) -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        copy = Path(scratch, file.name)
+        copy.write_bytes(file.read_bytes())
+        client.log_artifact(run_id, str(copy), path.rpartition("/")[0] or None)
+
+
+def _upload_backbone(client: MlflowClient, run_id: str, run: RunFolder) -> None:
+    backbone = Backbone.read(run.weights)
+    if not can_export(backbone):
+        _upload(client, run_id, run.weights, f"{BACKBONE_ARTIFACT}/{run.weights.name}")
+        return
+    with tempfile.TemporaryDirectory() as scratch:
+        export_for_timm(backbone, Location.of(scratch))
+        client.log_artifacts(run_id, scratch, BACKBONE_ARTIFACT)

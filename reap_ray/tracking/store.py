@@ -1,0 +1,120 @@
+"""Which MLflow store a job uses, and opening it."""
+
+import os
+import tempfile
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from filelock import FileLock
+from mlflow import MlflowClient
+from mlflow.exceptions import MlflowException
+
+from reap_ray.common.errors import InputError, first_line
+from reap_ray.common.location import Location, is_uri
+from reap_ray.common.text import redact
+from reap_ray.config.schema import BackboneConfig, Job
+from reap_ray.model.backbone import Backbone
+from reap_ray.model.weights.loading import load_backbone
+
+BACKBONE_ARTIFACT = "backbone"
+_SQLITE = "sqlite:///"
+
+
+class TrackerDownError(InputError):
+    pass
+
+
+@dataclass(frozen=True)
+class Store:
+    uri: str
+    experiment: str
+    storage: Location
+
+    @classmethod
+    def of(cls, job: Job) -> "Store":
+        storage = Location.of(job.storage)
+        uri = job.tracking.uri or os.environ.get("MLFLOW_TRACKING_URI")
+        if not uri and not storage.is_local:
+            raise InputError(
+                f"The storage {storage} is a URI, so it needs a tracking server. "
+                "Set tracking.uri or MLFLOW_TRACKING_URI."
+            )
+        uri = uri or f"{_SQLITE}{storage / 'mlflow.db'}"
+        if uri.startswith("file:") or not (is_uri(uri) or uri == "databricks"):
+            raise InputError(
+                f"tracking.uri={uri} is not a tracker. Use http://HOST:PORT or sqlite:///FILE."
+            )
+        if uri.startswith(_SQLITE):
+            uri = f"{_SQLITE}{Location.of(uri.removeprefix(_SQLITE))}"
+        return cls(uri, job.tracking.experiment, storage)
+
+    def __str__(self) -> str:
+        return redact(self.uri)
+
+    @property
+    def sqlite_file(self) -> Location | None:
+        return Location.of(self.uri.removeprefix(_SQLITE)) if self.uri.startswith(_SQLITE) else None
+
+    @property
+    def is_server(self) -> bool:
+        return self.uri.startswith(("http", "databricks"))
+
+    def open(self) -> tuple[MlflowClient, str]:
+        """A client and the experiment's id; both are created if need be."""
+        try:
+            with self._first_open_lock():
+                client = MlflowClient(self.uri)
+                return client, self._experiment_id(client)
+        except InputError:
+            raise
+        except Exception as error:  # MLflow's, SQLAlchemy's or a database driver's
+            raise TrackerDownError(
+                f"Cannot reach the tracker {self}: {redact(first_line(error))}\n"
+                "Start it, or correct tracking.uri or MLFLOW_TRACKING_URI."
+            ) from None
+
+    def _first_open_lock(self) -> AbstractContextManager:
+        """Processes that open a new SQLite file together race on its migration."""
+        if self.sqlite_file is None:
+            return nullcontext()
+        Path(self.sqlite_file.parent.path).mkdir(parents=True, exist_ok=True)
+        return FileLock((self.sqlite_file.parent / f".{self.sqlite_file.name}.lock").path)
+
+    def _experiment_id(self, client: MlflowClient) -> str:
+        found = client.get_experiment_by_name(self.experiment)
+        if found is None:
+            # Without a server, artifacts would land under the working directory.
+            home = self.sqlite_file.parent if self.sqlite_file else self.storage
+            artifacts = None if self.is_server else str(home / "mlflow-artifacts")
+            kind = {"mlflow.experimentKind": "custom_model_development"}
+            try:
+                return str(client.create_experiment(self.experiment, artifacts, tags=kind))
+            except MlflowException:  # another job may just have created it
+                if (found := client.get_experiment_by_name(self.experiment)) is None:
+                    raise
+        if found.lifecycle_stage != "active":
+            raise InputError(
+                f"The MLflow experiment '{self.experiment}' is deleted. Restore it, or set "
+                "another tracking.experiment."
+            )
+        return str(found.experiment_id)
+
+
+def load_any_backbone(config: BackboneConfig, job: Job) -> Backbone:
+    """`load_backbone`, which here also takes `runs:/ID` from the job's tracker."""
+    if not config.weights.startswith("runs:/"):
+        return load_backbone(config)
+    store = Store.of(job)
+    run_id = config.weights.removeprefix("runs:/").strip("/").split("/")[0]
+    client, _ = store.open()
+    with tempfile.TemporaryDirectory() as scratch:
+        try:
+            folder = client.download_artifacts(run_id, BACKBONE_ARTIFACT, scratch)
+        except (MlflowException, OSError) as error:
+            raise InputError(
+                f"{store} has no weights for {config.weights}: {first_line(error)}\n"
+                "Give the id of a finished source run, and the tracker that holds it."
+            ) from None
+        backbone = load_backbone(config.model_copy(update={"weights": folder}))
+    return replace(backbone, origin=backbone.origin | {"weights": config.weights})
