@@ -114,13 +114,19 @@ def _attention_figure(models: dict[str, Measurements], domains: list[Domain]) ->
     figure, cells = image_grid(1 + len(models), len(columns))
     figure.suptitle("CLS attention in the last block, each map on its own scale", fontsize=10)
     for column, (d, i) in enumerate(columns):
-        cells[0][column].imshow(first.pictures[d][i].permute(1, 2, 0))
+        cells[0][column].imshow(first.pictures[d][i].permute(1, 2, 0).numpy())
         cells[0][column].set_title(plain(domains[d].name[-20:]), fontsize=8)
         for row, model in zip(cells[1:], models.values(), strict=True):
             square = (0, 1, 0, 1)
-            row[column].imshow(model.pictures[d][i].float().mean(dim=0), "gray", extent=square)
             row[column].imshow(
-                model.maps[d][i], "turbo", alpha=0.6, extent=square, interpolation="bilinear"
+                model.pictures[d][i].float().mean(dim=0).numpy(), "gray", extent=square
+            )
+            row[column].imshow(
+                model.maps[d][i].numpy(),
+                "turbo",
+                alpha=0.6,
+                extent=square,
+                interpolation="bilinear",
             )
             if share := model.numbers["register_share"][domains[d].name]:
                 row[column].set_xlabel(f"registers {share:.0%}", fontsize=7)

@@ -32,7 +32,7 @@ def selection_sheet(encoder: Encoder, images: Tensor, **method: Any) -> Figure:
     figure, cells = image_grid(1 + len(rules), len(images))
     figure.suptitle("Replaced patches are grey; dots are anchors", fontsize=10)
     for cell, picture in zip(cells[0], pictures, strict=True):
-        cell.imshow(picture)
+        cell.imshow(picture.numpy())
     for rule, row in zip(rules, cells[1:], strict=True):
         other = config.model_copy(update={"selection": rule, "selection_args": {}})
         perturbed = PerturbedEncoder(encoder, config if rule == config.selection else other)
@@ -41,9 +41,9 @@ def selection_sheet(encoder: Encoder, images: Tensor, **method: Any) -> Figure:
         replaced = torch.zeros(order.shape).scatter(1, order[:, :count], _VEIL).view(-1, grid, grid)
         veils = replaced.repeat_interleave(patch, 1).repeat_interleave(patch, 2)[..., None]
         for cell, picture, veil, marks in zip(row, pictures, veils, anchors, strict=True):
-            cell.imshow(picture * (1 - veil) + 0.55 * veil)
+            cell.imshow((picture * (1 - veil) + 0.55 * veil).numpy())
             if rule in ("cluster", "threshold") and count:
-                down, across = (marks.nonzero() * patch + (patch - 1) / 2).T
+                down, across = (marks.nonzero() * patch + (patch - 1) / 2).numpy().T
                 cell.scatter(across, down, s=24 / grid, c="#d55e00", linewidths=0)
         label = f"{rule.rpartition(':')[2]}\n{count} of {grid**2}"
         row[0].set_ylabel(plain(label), fontsize=9, weight="bold" if rule == rules[0] else None)

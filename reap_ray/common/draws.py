@@ -28,6 +28,11 @@ def _mix_(state: Tensor) -> Tensor:
     return _xor_shift_(state, 31)
 
 
+@torch.compiler.assume_constant_result
+def _stream_seed(stream: str) -> int:
+    return derive_seed(stream)
+
+
 @dataclass(frozen=True)
 class Draws:
     """One key per row. The same `stream` name gives the same numbers; another is independent."""
@@ -46,7 +51,7 @@ class Draws:
 
     def integers(self, stream: str, *shape: int) -> Tensor:
         """[rows, *shape], uniform over the non-negative int64 values."""
-        starts = _mix_(self.keys ^ derive_seed(stream))
+        starts = _mix_(self.keys ^ _stream_seed(stream))
         counters = torch.arange(1, math.prod(shape) + 1, device=self.keys.device) * _INCREMENT
         bits = _mix_(starts[:, None] + counters).bitwise_and_(2**63 - 1)
         return bits.view(len(self.keys), *shape)

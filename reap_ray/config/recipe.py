@@ -3,11 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-import yaml
-
 from reap_ray.common.text import redact
 from reap_ray.config.loading import SECTIONS
 from reap_ray.config.schema import Job
+from reap_ray.config.yaml_text import dump_yaml
 
 # Where and how fast a job runs. Data that moved is compared by content instead.
 _RESOURCE_KEYS = (
@@ -56,10 +55,7 @@ def flatten(job: Job) -> dict[str, Any]:
 
 def job_text(job: Job) -> str:
     """A job file that runs as it is, without credentials."""
-    values = redacted(job.model_dump(mode="json"))
-    return "#!/usr/bin/env -S reap run\n" + yaml.safe_dump(
-        values, sort_keys=False, allow_unicode=True, default_flow_style=None, width=100
-    )
+    return "#!/usr/bin/env -S reap run\n" + dump_yaml(redacted(job.model_dump(mode="json")))
 
 
 def recipe_of(job: Job) -> dict[str, Any]:

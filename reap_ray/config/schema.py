@@ -12,6 +12,8 @@ from pydantic import (
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    ValidationInfo,
+    field_validator,
     model_validator,
 )
 
@@ -47,6 +49,16 @@ class Section(BaseModel):
         allow_inf_nan=False,
         coerce_numbers_to_str=True,
     )
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _true_is_not_one(cls, value: Any, info: ValidationInfo) -> Any:
+        if (
+            isinstance(value, bool)
+            and cls.model_fields[str(info.field_name)].annotation is not bool
+        ):
+            raise ValueError("is not a switch, so it cannot be true or false")
+        return value
 
 
 class BackboneConfig(Section):
@@ -177,7 +189,7 @@ class EvalConfig(Section):
 class FinetuneConfig(Section):
     episodes: PositiveInt = 600
     """Episodes of the fine-tuned settings."""
-    steps: NonNegativeInt = 50
+    steps: NonNegativeInt = 10
     """Full-batch Adam steps on the support set."""
     registers: NonNegativeInt = 16
     """Tokens added for the episode."""
@@ -187,7 +199,7 @@ class FinetuneConfig(Section):
     """Start as the support's mean patch at the corner, or at the mean position, or as noise."""
     register_lr: NonNegativeFloat = 1e-3
     """Rate of the learnable registers."""
-    head_lr: NonNegativeFloat = 1e-3
+    head_lr: NonNegativeFloat = 3e-4
     """Rate of the episode's classifier."""
     backbone_lr: NonNegativeFloat = 1e-6
     """Rate of the backbone; 0 freezes it."""

@@ -31,6 +31,10 @@ class _JobLoader(yaml.SafeLoader):
         return {str(key): value for key, value in super().construct_mapping(node, deep).items()}
 
 
+class _JobDumper(yaml.SafeDumper):
+    """Also quotes the text that the loader would take for a number."""
+
+
 for _tag, _pattern in {
     "null": r"~|null|Null|NULL|",
     "bool": r"true|True|TRUE|false|False|FALSE",
@@ -38,9 +42,8 @@ for _tag, _pattern in {
     "float": r"[-+]?(([0-9]+\.[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?|[0-9]+[eE][-+]?[0-9]+)",
     "merge": r"<<",
 }.items():
-    _JobLoader.add_implicit_resolver(
-        f"tag:yaml.org,2002:{_tag}", re.compile(f"({_pattern})$"), None
-    )
+    for _side in (_JobLoader, _JobDumper):
+        _side.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(f"({_pattern})$"), None)
 
 
 def _check_size(text: str, origin: str) -> None:
@@ -91,3 +94,9 @@ def read_yaml(path: Path) -> Any:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     # Text pasted from a web page is often indented with no-break spaces.
     return parse_yaml(text.replace("\N{NO-BREAK SPACE}", " "), str(path))
+
+
+def dump_yaml(values: object) -> str:
+    return yaml.dump(
+        values, Dumper=_JobDumper, sort_keys=False, allow_unicode=True, default_flow_style=None
+    )

@@ -10,6 +10,7 @@ from typing import Any
 from unittest.mock import patch
 
 _INTERFACE = "lo0" if sys.platform == "darwin" else "lo"
+_SPANS_MACHINES = "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"  # despite the name, on Linux too
 QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",
     # `ray start` reports even with usage stats off. Nothing listens on this port.
@@ -22,7 +23,7 @@ QUIET = {
     "TUNE_WARN_EXCESSIVE_EXPERIMENT_CHECKPOINT_SYNC_THRESHOLD_S": "0",
 }
 LOOPBACK = {
-    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    _SPANS_MACHINES: "0",
     "GLOO_SOCKET_IFNAME": _INTERFACE,
     "NCCL_SOCKET_IFNAME": _INTERFACE,
 }
@@ -40,7 +41,8 @@ def is_loopback(address: str) -> bool:
 
 def configure_ray() -> None:
     address = cluster_address()
-    for name, value in (QUIET | (LOOPBACK if is_loopback(address or "localhost") else {})).items():
+    spans_machines = os.environ.get(_SPANS_MACHINES) == "1" or not is_loopback(address or "::1")
+    for name, value in (QUIET | ({} if spans_machines else LOOPBACK)).items():
         os.environ.setdefault(name, value)
 
 

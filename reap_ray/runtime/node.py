@@ -1,4 +1,7 @@
-"""`python -m reap_ray.runtime.node OPTIONS…` is `ray start --block OPTIONS…` on loopback."""
+"""`python -m reap_ray.runtime.node OPTIONS…` is `ray start --block OPTIONS…`.
+
+It stays on loopback, unless RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=1 lets it span machines.
+"""
 
 import sys
 

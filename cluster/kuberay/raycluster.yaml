@@ -1,0 +1,47 @@
+# A head that holds the drivers, and GPU workers that scale from zero.
+apiVersion: ray.io/v1
+kind: RayCluster
+metadata: {name: reap}
+spec:
+  rayVersion: "2.61.0"
+  authOptions: {mode: token}
+  enableInTreeAutoscaling: true
+  # Version 2 reports its groups, which is how a job knows that GPUs can come.
+  autoscalerOptions: {version: v2, idleTimeoutSeconds: 300}
+  headGroupSpec:
+    rayStartParams: {num-cpus: "0"}
+    template:
+      spec:
+        securityContext: &security {runAsNonRoot: true, fsGroup: 1000}
+        containers:
+          - name: ray-head
+            image: reap-ray:0.1.0
+            env: &env
+              - {name: MLFLOW_TRACKING_URI, value: "http://mlflow:5000"}
+              - {name: HF_HOME, value: /storage/huggingface}
+            resources:
+              requests: {cpu: "4", memory: 16Gi}
+              limits: {cpu: "4", memory: 16Gi}
+            volumeMounts: &mounts
+              - {name: storage, mountPath: /storage}
+        volumes: &volumes
+          - {name: storage, persistentVolumeClaim: {claimName: reap-storage}}
+  workerGroupSpecs:
+    - groupName: gpu
+      replicas: 0
+      minReplicas: 0
+      maxReplicas: 8
+      rayStartParams: {}
+      template:
+        spec:
+          securityContext: *security
+          tolerations: [{key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}]
+          containers:
+            - name: ray-worker
+              image: reap-ray:0.1.0
+              env: *env
+              resources:
+                requests: {cpu: "12", memory: 40Gi, nvidia.com/gpu: 1}
+                limits: {cpu: "12", memory: 40Gi, nvidia.com/gpu: 1}
+              volumeMounts: *mounts
+          volumes: *volumes

@@ -1,0 +1,49 @@
+import pytest
+
+from reap_ray import InputError
+from reap_ray.config.loading import with_values
+from reap_ray.config.schema import Job
+from reap_ray.runtime.resources import Capacity, Node, plan_resources
+
+LAPTOP, GPUS = Capacity([Node(2, 0)]), Capacity([Node(0, 0), Node(32, 4), Node(32, 4)])
+AUTOSCALING = Capacity([Node(0, 0)], [Node(12, 1)] * 8)
+
+
+def plan(capacity, trials=1, kind="source", **scaling):
+    return plan_resources(with_values(Job(), {"kind": kind, "scaling": scaling}), capacity, trials)
+
+
+@pytest.mark.parametrize(
+    ("made", "expected"),
+    [
+        (plan(LAPTOP), (1, {"CPU": 2}, 2)),
+        (plan(LAPTOP, workers=2), (2, {"CPU": 1}, 2)),
+        (plan(LAPTOP, trials=4, workers=1), (1, {"CPU": 1}, 1)),
+        (plan(LAPTOP, trials=4), (1, {"CPU": 1}, 1)),
+        (plan(GPUS), (8, {"CPU": 8, "GPU": 1}, 8)),
+        (plan(GPUS, gpus_per_worker=0.25), (8, {"CPU": 8, "GPU": 1}, 32)),
+        (plan(GPUS, workers=1, gpus_per_worker=0.5), (1, {"CPU": 4, "GPU": 0.5}, 1)),
+        (plan(AUTOSCALING, device="cuda", workers=8), (8, {"CPU": 12, "GPU": 1}, 8)),
+    ],
+)
+def test_plans(made, expected):
+    assert (made.workers, made.worker, made.actors) == expected
+
+
+def test_episode_actors_share_gpus():
+    made = plan(GPUS, kind="evaluate", workers=16, gpus_per_worker=0.5)
+    assert (made.actors, made.actor) == (16, {"CPU": 4, "GPU": 0.5})
+
+
+@pytest.mark.parametrize(
+    ("capacity", "scaling", "message"),
+    [
+        (LAPTOP, {"device": "cuda"}, "needs 1 GPU.*has 0 GPU.*scaling.device=cpu"),
+        (GPUS, {"workers": 9}, "needs 9 GPU.*has 8 GPU"),
+        (LAPTOP, {"workers": 3}, "3 CPU.*2 CPU"),
+        (AUTOSCALING, {"workers": 9, "device": "cuda"}, "cannot grow"),
+    ],
+)
+def test_more_than_the_cluster_can_have_is_refused(capacity, scaling, message):
+    with pytest.raises(InputError, match=message):
+        plan(capacity, **scaling)
