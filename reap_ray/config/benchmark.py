@@ -1,4 +1,7 @@
-"""The published size of each data set in the benchmark."""
+"""Facts of the benchmark: its evaluation crop, and the published size of each data set."""
+
+RESIZE_FACTOR = 1.15
+"""Images are resized to a square this much larger than the crop."""
 
 # name: (classes, image counts). ChestX has two, by the 2020 and the 2017 label file.
 PUBLISHED_COUNTS: dict[str, tuple[int, tuple[int, ...]]] = {

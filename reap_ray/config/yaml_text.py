@@ -48,7 +48,8 @@ for _tag, _pattern in {
 
 def _check_size(text: str, origin: str) -> None:
     """Count values with aliases expanded, before anything is built."""
-    count, sizes = 0, {}
+    count = 0
+    sizes: dict[str | None, int] = {}
     opened: list[tuple[str | None, int]] = []
     for event in yaml.parse(text, Loader=_JobLoader):
         if isinstance(event, yaml.AliasEvent):

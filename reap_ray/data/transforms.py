@@ -12,7 +12,8 @@ import torch
 from PIL import Image, ImageEnhance
 from torch import Tensor
 
-RESIZE_FACTOR = 1.15
+from reap_ray.config.benchmark import RESIZE_FACTOR
+
 JITTER = 0.4
 SOURCE_MIN_AREA = 0.08
 _ASPECTS = (3 / 4, 4 / 3)

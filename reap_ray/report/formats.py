@@ -43,7 +43,10 @@ def markdown(table: Table) -> str:
         return re.sub(r"([\\`*_\[\]<>|&~$])", r"\\\1", _one_line(text))
 
     rule = [{"l": "---", "r": "--:"}[side] for side in _alignments(table)]
-    rows = [map(escape, table.header), rule, *(map(escape, map(table.text, r)) for r in table.rows)]
+    header, *body = (
+        [escape(table.text(value)) for value in row] for row in [table.header, *table.rows]
+    )
+    rows = [header, rule, *body]
     lines = "".join(f"| {' | '.join(row)} |\n" for row in rows)
     return f"## {escape(table.title)}\n\n{lines}\n{escape(table.note)}\n"
 

@@ -64,7 +64,9 @@ def _is_pruned(run: RunFolder) -> bool:
 
 
 def _trainers_then_followers(units: list[Unit]) -> tuple[list[Unit], list[Unit]]:
-    seen, first, second = set(), [], []
+    seen = set()
+    first: list[Unit] = []
+    second: list[Unit] = []
     for unit in units:
         trial = unit[1][0]
         key = content_key(training_recipe(trial))
@@ -209,7 +211,8 @@ def _concurrency(context: SweepContext) -> int:
 
 def _conclude(context: SweepContext, points: list[Unit]) -> None:
     job, run = context.job, context.run
-    summary, objectives = [], defaultdict(list)
+    summary: list[dict[str, Any]] = []
+    objectives: dict[str, list[tuple[Any, Job]]] = defaultdict(list)
     for point, trials in points:
         for trial in trials:
             folder = context.folder(trial)

@@ -111,6 +111,9 @@ class _Trainer(DataParallelTrainer):
         callbacks = super()._create_default_callbacks()
         return [each for each in callbacks if "PlacementGroupCleaner" not in type(each).__name__]
 
+    def _register_sigint_handler(self, controller: object) -> None:
+        """The handler would keep each trial's controller process alive until the sweep ends."""
+
 
 def _fit(assignment: _Assignment) -> None:
     plan, one_machine = assignment.plan, cluster.is_one_machine()

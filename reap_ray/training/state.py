@@ -49,7 +49,8 @@ class TrainState:
         cls, backbone: Backbone, job: Job, classes: int, device: torch.device
     ) -> "TrainState":
         model, train = SourceModel(backbone, job, classes).to(device), job.train
-        slow, fast = [], []
+        slow: list[Tensor] = []
+        fast: list[Tensor] = []
         for name, parameter in model.named_parameters():
             is_new = name.startswith("classifier") or name.endswith("learned_registers")
             (fast if is_new else slow).append(parameter)

@@ -47,7 +47,7 @@ def test_class_folders_at_any_depth(tmp_path, clean, pattern):
 )
 def test_splits_are_never_classes(tmp_path, clean, chosen, other):
     folder = place(place(tmp_path / "d", chosen), other)
-    with pytest.raises(InputError, match="several splits.*::split="):
+    with pytest.raises(InputError, match=r"several splits.*::split="):
         open_images(folder)
     with pytest.raises(InputError, match="no split 'dev'"):
         open_images(f"{folder}::split=dev")

@@ -64,11 +64,10 @@ def test_each_checkpoint_layout_gives_the_plain_features(tmp_path, layout):
 
 def test_openai_clip_names(tmp_path):
     vit = tiny_vit(**FAMILIES[1])
-    names = {
-        "patch_embed.proj": "conv1", "cls_token": "class_embedding", "pos_embed": "positional_embedding",
-        "norm_pre": "ln_pre", "blocks": "transformer.resblocks", "norm1": "ln_1", "norm2": "ln_2",
-        "qkv.": "in_proj_", "attn.proj": "attn.out_proj", "fc1": "c_fc", "fc2": "c_proj", "norm.": "ln_post.",
-    }  # fmt: skip
+    names = {"patch_embed.proj": "conv1", "cls_token": "class_embedding", "norm_pre": "ln_pre"}
+    names |= {"pos_embed": "positional_embedding", "blocks": "transformer.resblocks"}
+    names |= {"norm1": "ln_1", "norm2": "ln_2", "qkv.": "in_proj_", "attn.proj": "attn.out_proj"}
+    names |= {"fc1": "c_fc", "fc2": "c_proj", "norm.": "ln_post."}
     state = {}
     for name, tensor in vit.state_dict().items():
         for ours, theirs in names.items():

@@ -7,7 +7,7 @@ import torch
 from reap_ray import __version__
 from reap_ray.common.errors import InputError
 from reap_ray.common.location import Location
-from reap_ray.data.transforms import RESIZE_FACTOR
+from reap_ray.config.benchmark import RESIZE_FACTOR
 from reap_ray.model.backbone import LEARNED_REGISTERS, Backbone
 
 _README = """\

@@ -87,8 +87,9 @@ def _infer(tensors: dict[str, Tensor], grid: int, known: dict[str, Any], name: s
         "mean": list(OPENAI_CLIP_MEAN if is_clip else IMAGENET_DEFAULT_MEAN),
         "std": list(OPENAI_CLIP_STD if is_clip else IMAGENET_DEFAULT_STD),
     }
+    guessed |= known | {"heads": heads}
     return Architecture(
-        **(guessed | known | {"heads": heads}),
+        **guessed,
         image_size=grid * patch_size,
         patch_size=patch_size,
         width=width,

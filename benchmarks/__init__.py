@@ -1,0 +1,1 @@
+"""`make bench`. Weights are random and images generated, since only time and memory count."""

@@ -1,0 +1,52 @@
+"""4,000 frozen 5-shot episodes on 27,000 cached features, sampling included."""
+
+from collections.abc import Callable
+from importlib.util import find_spec
+
+import numpy as np
+import pyarrow as pa
+import torch
+
+from benchmarks.reference import episode_loop
+from benchmarks.timing import Options, Result, compare
+from reap_ray.common.location import Location
+from reap_ray.config.schema import EvalConfig
+from reap_ray.data.image_set import ImageSet
+from reap_ray.fewshot.episodes import Protocol, sample_episodes
+from reap_ray.fewshot.frozen import predict_frozen
+from reap_ray.fewshot.heads import Head
+
+_EPISODES = 4000
+
+
+def _easyfsl(features: torch.Tensor, labels: np.ndarray) -> Callable[[], object]:
+    from easyfsl.datasets import FeaturesDataset
+    from easyfsl.methods import SimpleShot
+    from easyfsl.samplers import TaskSampler
+    from easyfsl.utils import evaluate
+
+    dataset = FeaturesDataset(labels.tolist(), features, [str(label) for label in range(10)])
+    sampler = TaskSampler(dataset, n_way=5, n_shot=5, n_query=15, n_tasks=_EPISODES)
+    loader = torch.utils.data.DataLoader(
+        dataset, batch_sampler=sampler, collate_fn=sampler.episodic_collate_fn
+    )
+    return lambda: evaluate(SimpleShot(), loader, device="cpu", use_tqdm=False)
+
+
+def run(options: Options) -> list[Result]:
+    labels, features = np.arange(27_000) // 2700, torch.randn(27_000, 384)
+    digests = pa.array([n.to_bytes(16) for n in range(27_000)], pa.binary(16))
+    table = pa.table({"class_name": labels.astype(str), "digest": digests})
+    images, protocol = (
+        ImageSet(Location.of("."), table, ""),
+        Protocol(seed=0, ways=5, shots=5, queries=15),
+    )
+
+    def batched() -> object:
+        episodes = sample_episodes(images, protocol, range(_EPISODES))
+        return episodes.accuracies(predict_frozen(features, episodes, Head(EvalConfig()), False))
+
+    cases = {"loop": lambda: episode_loop(features, labels, _EPISODES), "batched": batched}
+    if find_spec("easyfsl"):
+        cases["easyfsl"] = _easyfsl(features, labels)
+    return compare(cases, Options("cpu", options.rounds))

@@ -1,0 +1,31 @@
+"""A whole 5-way, 5-shot episode of 50 steps, from an empty cache, with its 75 queries."""
+
+import tempfile
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from benchmarks.fixtures import vit_small, write_photos
+from benchmarks.timing import Options, Result, compare
+from reap_ray import open_images
+from reap_ray.config.loading import with_values
+from reap_ray.config.schema import Job
+from reap_ray.fewshot.episodes import Protocol, sample_episodes
+from reap_ray.fewshot.finetune import FineTuner
+from reap_ray.model.encoder import Encoder
+
+
+def run(options: Options) -> list[Result]:
+    encoder = Encoder(vit_small()).to(options.device)
+    with tempfile.TemporaryDirectory() as folder:
+        images = open_images(write_photos(Path(folder), 5, 20))
+        episodes = sample_episodes(images, Protocol(seed=0, ways=5, shots=5, queries=15), range(1))
+
+        def episode(**finetune: Any) -> None:
+            job = with_values(Job(), {"finetune": {"steps": 50} | finetune})
+            FineTuner(encoder, images, job).predict(episodes, ["finetune"])
+
+        cases = {"full": episode, "read-only": partial(episode, backbone_lr=0, read_only=True)}
+        if options.device == "cuda":
+            return compare(cases, options)
+        return compare(cases, Options("cpu", 1), warm_up=False)  # a round takes minutes

@@ -1,0 +1,83 @@
+import json
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+import zipfile
+
+import jsonschema
+import pytest
+import ray
+import yaml
+
+import reap_ray
+from reap_ray.config.loading import load_job
+from tests.support import ROOT, SHARED
+
+KUBERAY = ROOT / "cluster" / "kuberay"
+
+
+@pytest.mark.parametrize("kind", ["raycluster", "rayjob"])
+def test_kuberay_manifests_fit_their_schemas(kind):
+    schema = SHARED / "schemas" / f"kuberay-1.7.0-{kind}.json"
+    if not schema.exists():
+        pytest.skip("no KubeRay schemas")
+    manifest = yaml.safe_load((KUBERAY / f"{kind}.yaml").read_text())
+    jsonschema.validate(manifest, json.loads(schema.read_text()))
+    assert len(manifest["metadata"]["name"]) <= 47
+
+
+def test_the_rayjob_runs_a_valid_job():
+    entrypoint = yaml.safe_load((KUBERAY / "rayjob.yaml").read_text())["spec"]["entrypoint"]
+    _, _, name, *overrides = shlex.split(entrypoint)
+    assert load_job(name, overrides).scaling.device == "cuda"
+
+
+def test_one_ray_version_and_one_image_throughout():
+    pins = (ROOT / "constraints.txt").read_text().splitlines()
+    assert all(re.fullmatch(r"[\w.-]+==[\w.]+|#.*", line) for line in pins)
+    assert f"ray=={ray.__version__}" in pins
+    text = "".join(file.read_text() for file in [*KUBERAY.iterdir(), ROOT / "docker/compose.yaml"])
+    assert set(re.findall(r'rayVersion: "(.*)"', text)) == {ray.__version__}
+    assert set(re.findall(r"(?:reap-ray:|newTag: )([\d.]+)", text)) == {reap_ray.__version__}
+
+
+def compose(**variables):
+    for program in (["docker-compose"], ["docker", "compose"]):
+        if (
+            shutil.which(program[0])
+            and not subprocess.run([*program, "version"], capture_output=True).returncode
+        ):
+            files = ["-f", "compose.yaml", "-f", "compose.gpu.yaml", "--env-file", os.devnull]
+            env = {key: os.environ[key] for key in ("PATH", "HOME")} | variables
+            command = [*program, *files, "config", "--format", "json"]
+            return subprocess.run(
+                command, cwd=ROOT / "docker", env=env, capture_output=True, text=True
+            )
+    return pytest.skip("no Docker Compose")
+
+
+def test_compose_publishes_to_loopback_and_has_no_default_secrets():
+    secrets = {"RAY_AUTH_TOKEN": "a", "POSTGRES_PASSWORD": "b", "REAP_DATA": "/data"}
+    for name in secrets:
+        assert name in compose(**(secrets | {name: ""})).stderr
+    services = json.loads(compose(**secrets).stdout)["services"].values()
+    assert [port["host_ip"] for each in services for port in each.get("ports", [])] == [
+        "127.0.0.1"
+    ] * 2
+
+
+@pytest.mark.skipif(not shutil.which("shellcheck"), reason="no shellcheck")
+def test_shell_scripts():
+    scripts = [".ci/run", "cluster/slurm.sbatch", "cluster/local/head.sh", "docker/install.sh"]
+    done = subprocess.run(["shellcheck", *scripts], cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout
+
+
+def test_the_wheel_carries_the_jobs_and_the_report_page(tmp_path):
+    build = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", tmp_path, ROOT]
+    subprocess.run(build, check=True, capture_output=True)
+    names = zipfile.ZipFile(next(tmp_path.glob("*.whl"))).namelist()
+    assert {"reap_ray/jobs/quickstart.yaml", "reap_ray/report/page.html"} <= set(names)
