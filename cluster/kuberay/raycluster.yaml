@@ -6,7 +6,6 @@ spec:
   rayVersion: "2.61.0"
   authOptions: {mode: token}
   enableInTreeAutoscaling: true
-  # Version 2 reports its groups, which is how a job knows that GPUs can come.
   autoscalerOptions: {version: v2, idleTimeoutSeconds: 300}
   headGroupSpec:
     rayStartParams: {num-cpus: "0"}

@@ -1,5 +1,6 @@
 """The `reap` command. Commands import what they need when they run, so `--help` is instant."""
 
+import io
 import os
 import sys
 import traceback
@@ -32,6 +33,8 @@ def main() -> None:
     # Without credentials, an S3 client would ask the cloud metadata address for some.
     os.environ.setdefault("AWS_EC2_METADATA_DISABLED", "true")
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a class name may not fit the locale
+        sys.stdout.reconfigure(errors="backslashreplace")
     log_to_stderr()
     try:
         app()

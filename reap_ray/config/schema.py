@@ -1,7 +1,8 @@
 """Every job key, with its default and one line of documentation."""
 
 import re
-from typing import Annotated, Any, Literal, Self
+import unicodedata
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import (
     AfterValidator,
@@ -30,6 +31,7 @@ def _distinct(values: list[Any]) -> list[Any]:
 
 
 def _folder_name(name: str) -> str:
+    name = unicodedata.normalize("NFC", name)
     if not re.fullmatch(r"\w[\w .,=+@-]*", name) or len(name.encode()) > 200:
         raise ValueError(
             "names a folder, so it must start with a letter or digit, hold only those, spaces "
@@ -53,10 +55,8 @@ class Section(BaseModel):
     @field_validator("*", mode="before")
     @classmethod
     def _true_is_not_one(cls, value: Any, info: ValidationInfo) -> Any:
-        if (
-            isinstance(value, bool)
-            and cls.model_fields[str(info.field_name)].annotation is not bool
-        ):
+        kind = cls.model_fields[str(info.field_name)].annotation
+        if isinstance(value, bool) and bool not in (kind, *get_args(kind)):
             raise ValueError("is not a switch, so it cannot be true or false")
         return value
 
@@ -239,6 +239,8 @@ class ScalingConfig(Section):
     """Cores per training worker: threads on a CPU, image decoders beside a GPU."""
     decode_workers: NonNegativeInt | Auto = "auto"
     """Decoding processes per training worker; 0 decodes in a thread. Auto: spare cores on a GPU."""
+    autoscaling: bool | Auto = "auto"
+    """Wait for missing nodes instead of refusing. Auto: under KubeRay or Ray's launcher."""
     max_restarts: NonNegativeInt = 3
     """How often lost workers are replaced before the job fails."""
     wait_minutes: NonNegativeFloat = 20.0

@@ -111,6 +111,8 @@ def _add_run(arms: dict[str, Arm], run: RunFolder, name: str) -> None:
     if initial := results.get("initial"):
         target_stage = {k: v for k, v in recipe.items() if k.startswith(("eval.", "finetune."))}
         start_key = content_key(initial[0]["weights_fingerprint"], target_stage)
-        start = arms.setdefault(start_key, Arm(f"untrained ({initial[0]['weights']})", {}, {}))
+        start = arms.setdefault(
+            start_key, Arm(f"starting weights ({initial[0]['weights']})", {}, {})
+        )
         seen = {key for cell in start.cells.values() for key in cell.episodes}
         start.add(run, [row for row in initial if row["episodes_key"] not in seen])

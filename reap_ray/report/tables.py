@@ -117,7 +117,9 @@ def _reference(arms: list[Arm], baseline: str | None) -> Arm:
 
     if baseline is None:
         named = [arm for arm in arms if is_named(arm, "baseline")]
-        return (named or [arm for arm in arms if arm.name.startswith("untrained")] or arms)[0]
+        return (named or [arm for arm in arms if arm.name.startswith("starting weights")] or arms)[
+            0
+        ]
     if found := [arm for arm in arms if is_named(arm, baseline)]:
         return found[0]
     raise InputError(

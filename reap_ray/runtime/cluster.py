@@ -87,11 +87,9 @@ def capacity() -> Capacity:
 
         return Capacity([Node(int(get_num_cpus()), torch.cuda.device_count())])
     nodes = [Node.of(node["Resources"]) for node in _live_nodes()]
-    config = ray._private.state.state.get_cluster_config()
-    groups = config.node_group_configs if config else []
-    # An autoscaler reports its groups; a count of -1 has no limit.
-    possible = [Node.of(g.resources) for g in groups for _ in range(min(g.max_count % 4097, 4096))]
-    return Capacity(nodes, possible)
+    # Ray does not say whether it autoscales, but launchers that can name their nodes' types.
+    described = ray._private.worker.global_worker.gcs_client.get_all_node_info().values()
+    return Capacity(nodes, is_managed=any(node.node_type_name for node in described))
 
 
 def wait_for(bundles: list[dict[str, float]], minutes: float) -> None:

@@ -50,7 +50,11 @@ def preflight(job: Job, fresh: bool = False) -> Checked:
         raise InputError("There is nothing to evaluate. Set eval.targets.")
     paths = dict.fromkeys((p, each.data.root) for each in jobs for p in data_paths(each, is_sweep))
     for path, root in paths:
-        check_path(path, root)
+        try:
+            check_path(path, root)
+        except InputError as error:
+            is_optional = path == job.data.val and not is_sweep
+            raise InputError(f"{error}{' Or set data.val=null.' * is_optional}") from None
     if any(path.startswith(demo.PREFIX) for path, _ in paths):
         log.info("This is a demo on small built-in data. Its scores say nothing about the method.")
 

@@ -1,7 +1,7 @@
 """From `scaling` and a cluster's nodes to workers and actors."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from reap_ray.common.errors import InputError
@@ -33,14 +33,11 @@ def slots(nodes: list[Node], bundle: Bundle) -> int:
 @dataclass(frozen=True)
 class Capacity:
     nodes: list[Node]
-    possible: list[Node] = field(default_factory=list)
-    """Every node that an autoscaler may run."""
+    is_managed: bool = False
+    """By KubeRay or Ray's cluster launcher, which may add nodes."""
 
     def holds(self, bundles: list[Bundle]) -> bool:
         return slots(self.nodes, bundles[0]) >= len(bundles)
-
-    def could_hold(self, bundles: list[Bundle]) -> bool:
-        return self.holds(bundles) or slots(self.possible, bundles[0]) >= len(bundles)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,14 +71,15 @@ def plan_resources(job: Job, capacity: Capacity, trials: int = 1) -> Plan:
     plan = _plan_gpus(job, capacity) if on_gpu else _plan_cpus(job, capacity, trials)
     asked = [plan.actor] * (1 if scaling.workers == "auto" else plan.workers)
     needed = plan.worker_bundles if job.trains else asked
-    if not capacity.could_hold(needed):
+    grows = capacity.is_managed if scaling.autoscaling == "auto" else scaling.autoscaling
+    if not grows and not capacity.holds(needed):
         have = Node(*map(sum, zip(*capacity.nodes, strict=True)))
         cpus, gpus = (len(needed) * needed[0].get(name, 0) for name in ("CPU", "GPU"))
         fix = ", set scaling.device=cpu" if on_gpu else " or scaling.cpus_per_worker"
         raise InputError(
             f"The job needs {gpus:g} GPU(s) and {cpus:g} CPU(s) for {len(needed)} worker(s), but "
-            f"the cluster has {have.gpus} GPU(s) and {have.cpus} CPU(s) and cannot grow to that. "
-            f"Lower scaling.workers{fix}, or add nodes."
+            f"the cluster has {have.gpus} GPU(s) and {have.cpus} CPU(s). "
+            f"Lower scaling.workers{fix}, or, if nodes will come, set scaling.autoscaling=true."
         )
     if job.trains and plan.workers > job.train.batch_size:
         raise InputError(
@@ -117,7 +115,7 @@ def _plan_cpus(job: Job, capacity: Capacity, trials: int) -> Plan:
 
 def _plan_gpus(job: Job, capacity: Capacity) -> Plan:
     scaling, share = job.scaling, job.scaling.gpus_per_worker
-    nodes = [node for node in (*capacity.nodes, *capacity.possible) if node.gpus]
+    nodes = [node for node in capacity.nodes if node.gpus]
     gpus = max(1, sum(node.gpus for node in capacity.nodes))
     workers = min(gpus, job.train.batch_size) if scaling.workers == "auto" else scaling.workers
     per_gpu = min([_MOST_CPUS_PER_GPU, *(node.cpus // node.gpus for node in nodes)]) if nodes else 1

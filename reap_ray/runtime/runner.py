@@ -84,10 +84,8 @@ def _execute(checked: Checked) -> None:
 
 
 def replan(job: Job, first: Plan) -> Plan:
-    """`auto` follows the nodes that exist now; a fixed size waits for those that it lost."""
-    if job.scaling.workers != "auto":
-        return first
-    on_same_device = job.scaling.model_copy(update={"device": first.device})
+    """For the nodes that exist now. If they are too few, the first plan waits for more."""
+    on_same_device = job.scaling.model_copy(update={"device": first.device, "autoscaling": False})
     try:
         return plan_resources(
             job.model_copy(update={"scaling": on_same_device}), cluster.capacity()

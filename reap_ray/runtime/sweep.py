@@ -120,7 +120,7 @@ class _Bookkeeper(tune.Callback):
     """On the driver, since an actor that is stopped or lost cannot write its own ending."""
 
     def __init__(self, context: SweepContext, count: int) -> None:
-        self._context, self._started = context, set[str]()
+        self._context = context
         self._swept = time.monotonic()
         self._progress = Progress("Trials", count, every_seconds=0)
 
@@ -133,12 +133,11 @@ class _Bookkeeper(tune.Callback):
             self._swept = time.monotonic()
 
     def on_trial_start(self, iteration: int, trials: list[Trial], trial: Trial, **_: Any) -> None:
-        if "unit" not in trial.config and trial.trial_id not in self._started:
-            self._started.add(trial.trial_id)
-            known = self._context.run.read("proposals").get("proposals", [])
-            if trials.index(trial) >= len(known):
-                values = {key: trial.config[key] for key in self._context.job.sweep.space}
-                self._context.run.write("proposals", {"proposals": [*known, values]})
+        run, keys = self._context.run, self._context.job.sweep.space
+        if "unit" not in trial.config and len(trials) > len(
+            run.read("proposals").get("proposals", [])
+        ):
+            run.write("proposals", {"proposals": [{k: t.config[k] for k in keys} for t in trials]})
 
     def on_trial_complete(
         self, iteration: int, trials: list[Trial], trial: Trial, **_: Any

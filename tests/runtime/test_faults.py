@@ -4,12 +4,11 @@ import os
 import shutil
 import signal
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import psutil
 import pytest
-import ray
-from ray.core.generated.autoscaler_pb2 import ClusterConfig, NodeGroupConfig
 from ray.job_submission import JobSubmissionClient
 
 from cluster.local.services import free_port, kill_tree, mlflow_server, ray_head, ray_node
@@ -161,7 +160,9 @@ def test_a_full_disk(world, tmp_path, gate, start, tracked, assert_unbroken):
 
 @pytest.fixture(scope="module")
 def small_head():
-    with ray_head("--num-cpus=1", "--include-dashboard=false", "--no-monitor", cwd=ROOT) as head:
+    """One CPU, and labelled as KubeRay labels its nodes."""
+    options, env = ("--num-cpus=1", "--include-dashboard=false"), {"RAY_NODE_TYPE_NAME": "head"}
+    with ray_head(*options, env=env, cwd=ROOT) as head:
         yield head
 
 
@@ -196,19 +197,14 @@ def test_what_another_node_cannot_reach_is_refused(make_job, tmp_path, head):
 def test_an_autoscalers_gpus_are_waited_for(make_job, small_head, monkeypatch, caplog):
     monkeypatch.setenv("RAY_ADDRESS", small_head.address)
     job = make_job({"scaling": {"device": "cuda", "workers": 1, "wait_minutes": 0.02}})
-    with pytest.raises(InputError, match="cannot grow"):
+    with pytest.raises(ReapError, match="did not provide 1 worker"):
         run_job(job)
-    with cluster.disconnecting():
+    assert "Waiting for 1 worker" in caplog.text
+    with cluster.disconnecting(), ThreadPoolExecutor() as pool:
         cluster.connect()
-        group = NodeGroupConfig(name="gpu", resources={"CPU": 1, "GPU": 1}, max_count=4)
-        reported = ClusterConfig(node_group_configs=[group]).SerializeToString()
-        ray._private.worker.global_worker.gcs_client.report_cluster_config(reported)
-        with pytest.raises(ReapError, match="did not provide 1 worker"):
-            run_job(job)
-        assert "Waiting for 1 worker" in caplog.text
+        waiting = pool.submit(cluster.wait_for, [{"CPU": 1, "GPU": 1}], minutes=3)
         with ray_node(f"--address={small_head.address}", "--num-cpus=1", "--num-gpus=1"):
-            cluster.wait_for([{"CPU": 1, "GPU": 1}], minutes=1)
-            assert ray.cluster_resources()["GPU"] == 1
+            assert waiting.result() is None
 
 
 def test_killed_episodes_resume_and_ignore_workers_and_shard_size(make_job, tmp_path, gate, start):

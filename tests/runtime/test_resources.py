@@ -6,7 +6,7 @@ from reap_ray.config.schema import Job
 from reap_ray.runtime.resources import Capacity, Node, plan_resources
 
 LAPTOP, GPUS = Capacity([Node(2, 0)]), Capacity([Node(0, 0), Node(32, 4), Node(32, 4)])
-AUTOSCALING = Capacity([Node(0, 0)], [Node(12, 1)] * 8)
+AUTOSCALING = Capacity([Node(0, 0)], is_managed=True)
 
 
 def plan(capacity, trials=1, kind="source", **scaling):
@@ -23,7 +23,7 @@ def plan(capacity, trials=1, kind="source", **scaling):
         (plan(GPUS), (8, {"CPU": 8, "GPU": 1}, 8)),
         (plan(GPUS, gpus_per_worker=0.25), (8, {"CPU": 8, "GPU": 1}, 32)),
         (plan(GPUS, workers=1, gpus_per_worker=0.5), (1, {"CPU": 4, "GPU": 0.5}, 1)),
-        (plan(AUTOSCALING, device="cuda", workers=8), (8, {"CPU": 12, "GPU": 1}, 8)),
+        (plan(AUTOSCALING, device="cuda", workers=8), (8, {"CPU": 1, "GPU": 1}, 8)),
     ],
 )
 def test_plans(made, expected):
@@ -41,7 +41,7 @@ def test_episode_actors_share_gpus():
         (LAPTOP, {"device": "cuda"}, "needs 1 GPU.*has 0 GPU.*scaling.device=cpu"),
         (GPUS, {"workers": 9}, "needs 9 GPU.*has 8 GPU"),
         (LAPTOP, {"workers": 3}, "3 CPU.*2 CPU"),
-        (AUTOSCALING, {"workers": 9, "device": "cuda"}, "cannot grow"),
+        (AUTOSCALING, {"device": "cuda", "autoscaling": False}, "has 0 GPU"),
     ],
 )
 def test_more_than_the_cluster_can_have_is_refused(capacity, scaling, message):

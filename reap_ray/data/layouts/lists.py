@@ -33,10 +33,11 @@ def list_csv(download: Download) -> Listing | None:
     sheet = download.choose_file(sheets)
     listing, entries = Listing(), []
     for path, label in _csv_entries(sheet):
-        if label:
+        if path and label:
             entries.append((path, label))
         else:
-            listing.skipped.append(Skipped(path, f"no label in {sheet.name}", True))
+            reason = f"no {'label' if path else 'path'} in {sheet.name}"
+            listing.skipped.append(Skipped(path or f"a row labelled '{label}'", reason, True))
     return match_images(download, sheet, entries, listing)
 
 
