@@ -47,7 +47,7 @@ def evaluate(job: Job, subjects: list[Subject], run: RunFolder, plan: Plan) -> d
     wanted = [shard for scorer in scorers for shard in scorer.missing_shards()]
     # Subjects can coincide, as a target listed under two names does.
     unique = {(tuple(shard.stores.values()), shard.rows): shard for shard in wanted}
-    if not wanted:
+    if subjects and not wanted:
         log.info("Every feature and fine-tuned episode is already in the cache.")
     run_shards(job, plan, sorted(unique.values(), key=lambda shard: shard.protocol is not None))
 

@@ -23,7 +23,7 @@ from reap_ray.runtime import cluster
 from reap_ray.runtime.inputs import Inputs, protocol_of
 from reap_ray.runtime.resources import Plan
 from reap_ray.runtime.sharing import Shared, scratch_storage
-from reap_ray.runtime.train_entry import OneMachineConfig, enter
+from reap_ray.runtime.train_entry import OneMachineConfig, QuietController, enter
 from reap_ray.training.group import Group
 from reap_ray.training.loop import train
 
@@ -37,6 +37,7 @@ def train_on_cluster(
             return
         plan = replan()
         cluster.wait_for(plan.worker_bundles, job.scaling.wait_minutes)
+        log.info(f"Starting {plan.workers} training worker(s) for {job.name}")
         try:
             _fit(_Assignment(job, inputs, run, plan, until_epoch))
             return
@@ -49,6 +50,7 @@ def train_on_cluster(
             cluster.release_orphaned_resources()
             reason = first_line(causes[0] if causes else error)
             if not restarts_left:
+                log.info(str(error))  # with the workers' tracebacks
                 raise ReapError(
                     f"Training failed: {reason}\nIf memory ran out, lower "
                     "train.micro_batch_size. Run the job again to resume it."
@@ -108,7 +110,7 @@ class _Assignment:
 class _Trainer(DataParallelTrainer):
     def _create_default_callbacks(self) -> list:
         """Less the one that needs a dashboard. `release_orphaned_resources` does its work."""
-        callbacks = super()._create_default_callbacks()
+        callbacks = [QuietController(), *super()._create_default_callbacks()]
         return [each for each in callbacks if "PlacementGroupCleaner" not in type(each).__name__]
 
     def _register_sigint_handler(self, controller: object) -> None:
