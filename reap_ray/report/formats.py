@@ -43,9 +43,7 @@ def markdown(table: Table) -> str:
         return re.sub(r"([\\`*_\[\]<>|&~$])", r"\\\1", _one_line(text))
 
     rule = [{"l": "---", "r": "--:"}[side] for side in _alignments(table)]
-    header, *body = (
-        [escape(table.text(value)) for value in row] for row in [table.header, *table.rows]
-    )
+    header, *body = ([escape(cell) for cell in row] for row in table.text_rows())
     rows = [header, rule, *body]
     lines = "".join(f"| {' | '.join(row)} |\n" for row in rows)
     return f"## {escape(table.title)}\n\n{lines}\n{escape(table.note)}\n"
@@ -55,10 +53,7 @@ def latex(table: Table) -> str:
     def escape(text: str) -> str:
         return "".join(_LATEX.get(character, character) for character in _one_line(text))
 
-    header, *body = (
-        " & ".join(escape(table.text(value)) for value in row) + r" \\"
-        for row in [table.header, *table.rows]
-    )
+    header, *body = (" & ".join(map(escape, row)) + r" \\" for row in table.text_rows())
     lines = [
         r"\begin{table}",
         rf"\caption{{{escape(table.title)}. {escape(table.note)}}}",

@@ -27,6 +27,10 @@ class Table:
             return format(value, self.number_format)
         return "" if value is None else str(value)
 
+    def text_rows(self) -> list[list[str]]:
+        """The header, then the body."""
+        return [self.header, *([self.text(value) for value in row] for row in self.rows)]
+
 
 def _with_mean(values: Sequence[Any]) -> list[Value]:
     if not values or any(value is None for value in values):

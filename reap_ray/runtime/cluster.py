@@ -88,7 +88,8 @@ def capacity() -> Capacity:
         return Capacity([Node(int(get_num_cpus()), torch.cuda.device_count())])
     nodes = [Node.of(node["Resources"]) for node in _live_nodes()]
     # Ray does not say whether it autoscales, but launchers that can name their nodes' types.
-    described = ray._private.worker.global_worker.gcs_client.get_all_node_info().values()
+    gcs = ray._private.worker.global_worker.gcs_client  # type: ignore[attr-defined]
+    described = gcs.get_all_node_info().values()
     return Capacity(nodes, is_managed=any(node.node_type_name for node in described))
 
 

@@ -101,7 +101,7 @@ def test_tuning_lowers_the_loss_on_the_augmented_support(tuner, tune, make_job, 
     views = Views(target, 32, make_job({"finetune": mode}).finetune, seed=0)
 
     def loss(steps):
-        tuned = tune(tuner(steps=steps, views=1, **mode))
+        tuned = tune(tuner(steps=steps, views=1, register_lr=1e-2, head_lr=1e-3, **mode))
         registers = tuned.registers.expand(6, -1, -1)
         features = views.features(tuned.encoder, episodes.support[0].tolist(), 0, registers)
         return F.cross_entropy(tuned.head.logits(features[None])[0], episodes.support_labels)

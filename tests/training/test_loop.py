@@ -44,7 +44,8 @@ def losses(run):
 
 def test_the_seeded_loss_curve(fit):
     """A refactor must keep this. A deliberate change to training updates it."""
-    assert losses(fit("a", {"train.log_steps": 1})) == pytest.approx([0, 0, 0, 0], abs=2e-4)
+    recorded = [1.4551, 1.3722, 1.5142, 1.4960]
+    assert losses(fit("a", {"train.log_steps": 1})) == pytest.approx(recorded, abs=2e-4)
 
 
 def test_a_mid_epoch_resume_past_a_damaged_checkpoint_is_exact(fit, caplog):
