@@ -69,19 +69,21 @@ def ray_node(
     command = [*wrapper, sys.executable, "-m", "reap_ray.runtime.node", *options]
     command += ["--object-store-memory=400000000", "--min-worker-port=0", "--max-worker-port=0"]
     command += [f"--dashboard-agent-listen-port={free_port()}"]
-    with service(command, "Ray runtime started", **popen) as process:
+    # Nodes that shared a folder would replace each other's copy of a job's code. It lies under
+    # /tmp itself, because a socket's path must be short.
+    with (
+        tempfile.TemporaryDirectory(prefix="ray", dir="/tmp", ignore_cleanup_errors=True) as temp,
+        service([*command, f"--temp-dir={temp}"], "Ray runtime started", **popen) as process,
+    ):
         yield process
 
 
 @contextmanager
 def ray_head(*options: object, **popen: Any) -> Iterator[Head]:
     port, dashboard = free_port(), free_port()
-    # Under /tmp itself, because a socket's path must be short.
-    with tempfile.TemporaryDirectory(prefix="ray", dir="/tmp", ignore_cleanup_errors=True) as temp:
-        ports = [f"--port={port}", f"--dashboard-port={dashboard}"]
-        ports += [f"--ray-client-server-port={free_port()}"]
-        with ray_node("--head", *ports, f"--temp-dir={temp}", *options, **popen):
-            yield Head(f"127.0.0.1:{port}", f"http://127.0.0.1:{dashboard}")
+    ports = [f"--port={port}", f"--dashboard-port={dashboard}"]
+    with ray_node("--head", *ports, f"--ray-client-server-port={free_port()}", *options, **popen):
+        yield Head(f"127.0.0.1:{port}", f"http://127.0.0.1:{dashboard}")
 
 
 def postgres_programs() -> Path | None:
