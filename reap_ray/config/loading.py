@@ -9,7 +9,8 @@ from pydantic import ValidationError
 
 from reap_ray.common.errors import InputError, did_you_mean, name_some
 from reap_ray.common.text import redact, slug
-from reap_ray.config.schema import Job, Section
+from reap_ray.config.fields import Section
+from reap_ray.config.schema import Job
 from reap_ray.config.yaml_text import MAX_DEPTH, parse_yaml, read_yaml
 
 SECTIONS: dict[str, type[Section]] = {

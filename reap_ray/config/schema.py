@@ -1,64 +1,20 @@
 """Every job key, with its default and one line of documentation."""
 
-import re
-import unicodedata
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
-    AfterValidator,
-    BaseModel,
-    ConfigDict,
     Field,
     NonNegativeFloat,
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
-    ValidationInfo,
-    field_validator,
     model_validator,
 )
 
+from reap_ray.config.fields import Auto, Distinct, FolderName, Section, Text
+
 Setting = Literal["frozen", "frozen-transductive", "finetune", "finetune-transductive"]
 Precision = Literal["auto", "float32", "bfloat16"]
-Auto = Literal["auto"]
-Text = Annotated[str, Field(min_length=1)]
-
-
-def _distinct(values: list[Any]) -> list[Any]:
-    if any(value in values[:index] for index, value in enumerate(values)):
-        raise ValueError("holds a value twice; list each once")
-    return values
-
-
-def _folder_name(name: str) -> str:
-    name = unicodedata.normalize("NFC", name)
-    if not re.fullmatch(r"\w[\w .,=+@-]*", name) or len(name.encode()) > 200:
-        raise ValueError(
-            "names a folder, so it must start with a letter or digit, hold only those, spaces "
-            "and _ . , = + @ -, and fit in 200 bytes"
-        )
-    return name
-
-
-Distinct = AfterValidator(_distinct)
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(
-        extra="forbid",
-        frozen=True,
-        use_attribute_docstrings=True,
-        allow_inf_nan=False,
-        coerce_numbers_to_str=True,
-    )
-
-    @field_validator("*", mode="before")
-    @classmethod
-    def _true_is_not_one(cls, value: Any, info: ValidationInfo) -> Any:
-        kind = cls.model_fields[str(info.field_name)].annotation
-        if isinstance(value, bool) and bool not in (kind, *get_args(kind)):
-            raise ValueError("is not a switch, so it cannot be true or false")
-        return value
 
 
 class BackboneConfig(Section):
@@ -313,7 +269,7 @@ class AnalyzeConfig(Section):
 class Job(Section):
     kind: Literal["source", "evaluate", "sweep", "analyze"] = "source"
     """What the job does."""
-    name: Annotated[str, AfterValidator(_folder_name)] = "reap"
+    name: FolderName = "reap"
     """Results go to `<storage>/<name>/`. Defaults to the job file's name."""
     seed: NonNegativeInt = 0
     """Keys training, and the episodes unless `episode_seed` is set."""
