@@ -48,7 +48,7 @@ def write_report(runs: list[RunFolder], out: Location, baseline: str | None = No
     for run in runs:
         kind, name = run.read_job().kind, run.location.name
         if kind == "sweep" and (figure := sweep_figure(collect_arms([run]))):
-            figures.append((f"Sweep {name}", png_bytes(figure)))
+            figures.append((f"Trials of {name}", png_bytes(figure)))
         elif kind == "analyze":
             stored = (run / "figures").children()
             figures += [(f"{name}: {f.name.removesuffix('.png')}", f.read_bytes()) for f in stored]

@@ -22,7 +22,8 @@ def as_text(value: Any) -> str:
 
 
 def params(job: Job) -> dict[str, str]:
-    return {key: as_text(value) for key, value in flatten(job).items()}
+    """All but the name, which the run has already, and which would be an axis of every plot."""
+    return {key: as_text(value) for key, value in flatten(job).items() if key != "name"}
 
 
 def tags(job: Job, record: dict[str, Any]) -> dict[str, str]:

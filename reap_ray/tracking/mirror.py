@@ -4,6 +4,7 @@ The folder is the record. So training never waits for the tracker, whatever an o
 is delivered later, and a restart finds its run again.
 """
 
+import math
 import tempfile
 import threading
 import time
@@ -104,6 +105,10 @@ class Mirror:
             if key not in self._described:
                 _describe(client, tracked, run)
                 self._described.add(key)
+            if parent and not tracked.data.metrics:
+                # The comparison plots open on whichever metric was logged first.
+                client.log_metric(run_id, "objective", math.nan)
+                tracked = client.get_run(run_id)
             _log_curves(client, tracked, run)
             if state == "running":
                 if tracked.info.status != "RUNNING" and not self._closing.is_set():
@@ -163,7 +168,7 @@ def _conclude(client: MlflowClient, tracked: Run, run: RunFolder, status: dict[s
         for key, value in entries.final_metrics(run).items():
             if key not in tracked.data.metrics:
                 metrics.append(Metric(key, value, int(1000 * time.time()), 0))
-            elif tracked.data.metrics[key] != value:  # more epochs or episodes since
+            elif tracked.data.metrics[key] != value:  # a placeholder, or the run has grown since
                 step = len(client.get_metric_history(run_id, key))
                 metrics.append(Metric(key, value, int(1000 * time.time()), step))
         client.log_batch(run_id, metrics)

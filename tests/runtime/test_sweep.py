@@ -41,6 +41,10 @@ def test_a_grid_with_plugins_shared_training_and_a_failure(make_job, tracked):
         by_name["own,registers=2"].data.metrics.keys()
         == by_name["plain,registers=2"].data.metrics.keys()
     )
+    first_metric = next(
+        iter(client.get_run(by_name["own,registers=2"].info.run_id).data.metrics.items())
+    )
+    assert first_metric == ("objective", trials["own"].read("results")["objective"])
     assert "report/report.html" in [
         a.path for a in client.list_artifacts(parent.info.run_id, "report")
     ]
