@@ -30,23 +30,20 @@ def extract_features(
 @torch.no_grad()
 def predict_frozen(features: Tensor, episodes: Episodes, head: Head, transductive: bool) -> Tensor:
     """The predicted way of each query, [E, queries]."""
-
-    def gather(indices: Tensor) -> Tensor:
-        return features.index_select(0, indices.flatten()).unflatten(0, indices.shape)
-
-    batch_size = max(
-        1, _FEATURES_PER_BATCH // (episodes.support.shape[1] + episodes.query.shape[1])
-    )
+    supports, images = episodes.support.shape[1], torch.cat([episodes.support, episodes.query], 1)
+    batches = images.split(max(1, _FEATURES_PER_BATCH // images.shape[1]))
+    # One buffer for all batches: fresh memory costs more in page faults than the head does.
+    buffer = features.new_empty(batches[0].numel(), features.shape[1])
     predictions = []
-    for support, query in zip(
-        episodes.support.split(batch_size), episodes.query.split(batch_size), strict=True
-    ):
+    for batch in batches:
+        gathered = torch.index_select(features, 0, batch.flatten(), out=buffer[: batch.numel()])
+        gathered = gathered.unflatten(0, batch.shape)
         task = Task(
-            support=gather(support),
+            support=gathered[:, :supports],
             support_labels=episodes.support_labels,
-            query=gather(query),
+            query=gathered[:, supports:],
             ways=episodes.classes.shape[1],
             transductive=transductive,
         )
-        predictions.append(head.scores(task).argmax(dim=-1))
+        predictions.append(head.scores(task).max(dim=-1).indices)
     return torch.cat(predictions)

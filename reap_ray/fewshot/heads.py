@@ -14,6 +14,7 @@ from reap_ray.config.schema import EvalConfig
 LOGIT_SCALE = 10.0
 _REFINE_SCALE = 40.0
 _REFINE_THRESHOLD = 0.225
+_ROUNDING = 1e-7  # below this, a squared distance between unit vectors is float32 noise
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,13 +47,16 @@ class Prototypes:
     ) -> "Prototypes":
         """Centred on the mean of `around`, by default the support."""
         centred = head != "euclidean"
-        around = support if around is None else around
-        centre = (F.normalize(around, dim=-1) if centred else around).mean(dim=1, keepdim=True)
+        if centred:
+            support = _unit(support)
+            around = None if around is None else _unit(around)
+        centre = (support if around is None else around).mean(dim=1, keepdim=True)
+        offsets = support - centre
+        lengths = _lengths(offsets)
         radius = torch.ones_like(centre[..., :1])
         if not centred:  # one factor for all, which changes no prediction
-            radius = (support - centre).norm(dim=-1, keepdim=True).mean(dim=1, keepdim=True) + 1e-12
-        space = cls(centred, centre, radius, support[:, :0])
-        return replace(space, means=class_means(space.project(support), labels, ways))
+            lengths = radius = lengths.mean(dim=1, keepdim=True)
+        return cls(centred, centre, radius, (_shares(labels, ways, offsets) / lengths.mT) @ offsets)
 
     def project(self, features: Tensor) -> Tensor:
         if self.centred:
@@ -61,17 +65,39 @@ class Prototypes:
 
     def logits(self, features: Tensor) -> Tensor:
         """[E, n, ways]: the negative squared distance, scaled, up to a constant per row."""
-        lengths = self.means.square().sum(dim=-1)[:, None]
-        return LOGIT_SCALE * (2 * self.project(features) @ self.means.mT - lengths)
+        products = (
+            self._products(features) if self.centred else self.project(features) @ self.means.mT
+        )
+        return LOGIT_SCALE * (2 * products - self.means.square().sum(dim=-1)[:, None])
+
+    def _products(self, features: Tensor) -> Tensor:
+        """`project(features) @ means.mT`, multiplied out so that it never copies the features."""
+        axes = torch.cat([self.means, self.centre], dim=1)
+        of_unit, of_centre = (axes @ features.mT).mT / _lengths(features), self.centre @ axes.mT
+        squared = 1 - 2 * of_unit[..., -1:] + of_centre[..., -1:]
+        return (of_unit - of_centre)[..., :-1] * squared.clamp(min=_ROUNDING).rsqrt()
 
     def of_episodes(self, episodes: Tensor) -> "Prototypes":
         parts = (self.centre, self.radius, self.means)
         return Prototypes(self.centred, *(part.index_select(0, episodes) for part in parts))
 
 
+def _lengths(points: Tensor) -> Tensor:
+    return torch.linalg.vector_norm(points, dim=-1, keepdim=True).clamp(min=1e-12)
+
+
+def _unit(points: Tensor) -> Tensor:
+    return points * _lengths(points).reciprocal()
+
+
+def _shares(labels: Tensor, ways: int, like: Tensor) -> Tensor:
+    """[ways, n]: each point's weight in each class's mean."""
+    members = F.one_hot(labels, ways).T.to(like)
+    return members / members.sum(dim=1, keepdim=True)
+
+
 def class_means(points: Tensor, labels: Tensor, ways: int) -> Tensor:
-    members = F.one_hot(labels, ways).T.to(points)
-    return (members / members.sum(dim=1, keepdim=True)) @ points
+    return _shares(labels, ways, points) @ points
 
 
 class Head:

@@ -167,10 +167,11 @@ def analysis_tables(models: dict[str, dict[str, Any]]) -> list[Table]:
 
     cka = {m: {t: Estimate(*v.values()) for t, v in by.items()} for m, by in each("cka").items()}
     rises = {m: {f"{p['level']:g}": p["rise"] for p in by} for m, by in each("sharpness").items()}
+    shares = {m: by for m, by in each("register_share").items() if any(by.values())}
     return [
         table("cka", "CKA with the source", cka, "± 95% bootstrap interval."),
         table("sharpness", "Sharpness", rises, "Rise in source loss at each noise level."),
-        table("registers", "Attention to registers", each("register_share"), "As evaluated."),
+        table("registers", "Attention to registers", shares, "As evaluated."),
         table(
             "random-registers",
             "Attention to random registers",
