@@ -7,13 +7,9 @@ import sys
 from concurrent.futures import ProcessPoolExecutor
 from importlib import import_module
 
-from benchmarks.timing import Options, Result
+from benchmarks.timing import Options
 
 NAMES = ("source_step", "finetune", "episodes", "ray_epoch", "decoding", "pack_memory", "startup")
-
-
-def _run(name: str, options: Options) -> list[Result]:
-    return list(import_module(f"benchmarks.{name}").run(options))
 
 
 def main() -> None:
@@ -28,7 +24,7 @@ def main() -> None:
     options, results = Options(arguments.device, arguments.rounds), {}
     for name in arguments.only:
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-            results[name] = pool.submit(_run, name, options).result()
+            results[name] = pool.submit(import_module(f"benchmarks.{name}").run, options).result()
         lines = [
             "  "
             + ", ".join(

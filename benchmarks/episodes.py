@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from importlib.util import find_spec
+from unittest.mock import patch
 
 import numpy as np
 import pyarrow as pa
@@ -26,7 +27,9 @@ def _easyfsl(features: torch.Tensor, labels: np.ndarray) -> Callable[[], object]
     from easyfsl.utils import evaluate
 
     dataset = FeaturesDataset(labels.tolist(), features, [str(label) for label in range(10)])
-    sampler = TaskSampler(dataset, n_way=5, n_shot=5, n_query=15, n_tasks=_EPISODES)
+    # It passes `data_source` to a base class that no longer takes one.
+    with patch.object(torch.utils.data.Sampler, "__init__", lambda *_, **__: None):
+        sampler = TaskSampler(dataset, n_way=5, n_shot=5, n_query=15, n_tasks=_EPISODES)
     loader = torch.utils.data.DataLoader(
         dataset, batch_sampler=sampler, collate_fn=sampler.episodic_collate_fn
     )

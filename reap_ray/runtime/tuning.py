@@ -1,5 +1,6 @@
 """What every use of Ray Tune here has in common."""
 
+import logging
 import signal
 import uuid
 from typing import Any
@@ -24,6 +25,8 @@ def run_tune(
     actor: Any, space: dict[str, Any], config: tune.TuneConfig, restarts: int, **options: Any
 ) -> list[Exception]:
     """Returns the errors of trials whose actors died more than `restarts` times."""
+    # Inside a trial's actor, Tune would complain of the result files that we turned off.
+    logging.getLogger("ray.tune").setLevel(logging.ERROR)
     with scratch_storage() as scratch:
         run_config = tune.RunConfig(
             name=f"reap-{uuid.uuid4().hex}",
