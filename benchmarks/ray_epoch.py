@@ -28,7 +28,7 @@ def _bare_rate(job: Job, options: Options) -> float:
 
 def run(options: Options) -> list[Result]:
     on_gpu = options.device == "cuda"
-    per_worker, steps = (128, 48) if on_gpu else (16, 10)
+    per_worker, steps = (128, 48) if on_gpu else (16, 16)
     counts = [n for n in (1, 2, 4, 8) if n <= torch.cuda.device_count()] if on_gpu else [1]
     with tempfile.TemporaryDirectory() as scratch:
         weights = Path(scratch, "vit.safetensors")
@@ -39,7 +39,7 @@ def run(options: Options) -> list[Result]:
             {
                 "backbone.weights": str(weights),
                 "data": {"source": str(source), "val": None},
-                "train": {"batch_size": per_worker, "log_steps": 4 if on_gpu else 1},
+                "train": {"batch_size": per_worker, "log_steps": 4 if on_gpu else 2},
                 "eval.targets": [],
                 "scaling.device": options.device,
             },

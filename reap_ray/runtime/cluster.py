@@ -2,6 +2,7 @@
 
 import logging
 import math
+import os
 import socket
 import time
 import uuid
@@ -31,6 +32,8 @@ def connect(plugins: Sequence[Path] = ()) -> None:
     address = cluster_address()
     modules = {"py_modules": [str(path) for path in plugins]} if plugins else None
     if address is None:
+        # Nothing scrapes an embedded Ray's metrics, and gathering them takes CPU from training.
+        os.environ.setdefault("RAY_enable_metrics_collection", "0")
         with no_metadata_probe():
             ray.init(
                 "local", include_dashboard=False, logging_level=logging.ERROR, runtime_env=modules
