@@ -6,6 +6,8 @@ import secrets
 for name in ("RAY_ADDRESS", "RAY_API_SERVER_ADDRESS", "MLFLOW_TRACKING_URI"):
     os.environ.pop(name, None)
 os.environ |= {"AWS_EC2_METADATA_DISABLED": "true", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
+# Two test processes share the cores: neither's Ray workers should yield to the other.
+os.environ |= {"RAY_worker_niceness": "0", "RAY_enable_metrics_collection": "0"}
 
 import pytest  # noqa: E402
 import torch  # noqa: E402
