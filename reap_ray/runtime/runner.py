@@ -9,7 +9,7 @@ from contextlib import suppress
 from functools import partial
 from types import FrameType
 
-import ray
+import psutil
 
 from reap_ray.common.errors import ReapError, first_line
 from reap_ray.common.progress import log
@@ -127,8 +127,10 @@ def _stop(run: RunFolder, mirror: Mirror) -> None:
     log.info("Stopped. Run the same command to resume.")
     _end_all(run, "stopped")
     mirror.mark_stopped()
-    if node := ray._private.worker._global_node:  # an embedded Ray's own processes, if any
-        node.kill_all_processes(check_alive=False, allow_graceful=False)
+    # An embedded Ray's processes, some of which would wait a minute for their head to return.
+    for child in psutil.Process().children(recursive=True):
+        with suppress(psutil.NoSuchProcess):
+            child.kill()
     os._exit(1)
 
 
