@@ -27,6 +27,11 @@ from reap_ray.runtime.train_entry import OneMachineConfig, QuietController, ente
 from reap_ray.training.group import Group
 from reap_ray.training.loop import train
 
+_UNWANTED_CALLBACKS = (
+    "PlacementGroupCleanerCallback",  # needs a dashboard; `release_orphaned_resources` replaces it
+    "DatasetsCallback",  # starts a process for Ray Data, which the loop does not use
+)
+
 
 def train_on_cluster(
     job: Job, inputs: Inputs, run: RunFolder, replan: Callable[[], Plan], until_epoch: int
@@ -109,9 +114,8 @@ class _Assignment:
 
 class _Trainer(DataParallelTrainer):
     def _create_default_callbacks(self) -> list:
-        """Less the one that needs a dashboard. `release_orphaned_resources` does its work."""
         callbacks = [QuietController(), *super()._create_default_callbacks()]
-        return [each for each in callbacks if "PlacementGroupCleaner" not in type(each).__name__]
+        return [each for each in callbacks if type(each).__name__ not in _UNWANTED_CALLBACKS]
 
     def _register_sigint_handler(self, controller: object) -> None:
         """The handler would keep each trial's controller process alive until the sweep ends."""
