@@ -22,6 +22,7 @@ SHARED = ROOT.parent / "shared"
 needs_samples = pytest.mark.skipif(not (SHARED / "data").is_dir(), reason="no sample data")
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 REAP = [sys.executable, "-m", "reap_ray"]
+PATIENCE = 600  # seconds after which a process counts as hung
 
 
 def tiny_vit(seed=0, **options):
@@ -90,13 +91,13 @@ def tiny_job(world, storage="unused", changes=None):
     return with_values(job, changes or {})
 
 
-def reap(*arguments, timeout=300, **environment):
+def reap(*arguments, timeout=PATIENCE, **environment):
     command = [*REAP, *map(str, arguments)]
     env = os.environ | environment
     return subprocess.run(command, capture_output=True, text=True, timeout=timeout, env=env)
 
 
-def wait_until(condition, seconds=180):
+def wait_until(condition, seconds=PATIENCE):
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, "timed out"

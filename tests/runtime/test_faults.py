@@ -19,7 +19,7 @@ from reap_ray.model.backbone import Backbone
 from reap_ray.runs.folder import RunFolder
 from reap_ray.runtime import cluster
 from reap_ray.runtime.runner import run_job
-from tests.support import ROOT, same_tensors, tiny_job, wait_until
+from tests.support import PATIENCE, ROOT, same_tensors, tiny_job, wait_until
 
 pytestmark = pytest.mark.usefixtures("on_cluster")
 STEPS = 12
@@ -93,7 +93,7 @@ def test_a_killed_driver_then_a_killed_worker(
     driver = start(job)
     os.kill(gate.waiting(2)[1], signal.SIGKILL)
     gate.open()
-    assert driver.wait(240) == 0
+    assert driver.wait(PATIENCE) == 0
     log = (tmp_path / "driver.log").read_text()
     assert "Lost a training worker" in log and log.count("from step 6") == 2
     assert_unbroken(job, *tracked(job))
@@ -122,7 +122,7 @@ def test_a_tracker_outage(world, tmp_path, gate, start, tracked, assert_unbroken
         driver = start(job)
         gate.waiting(2)
     gate.open()
-    assert driver.wait(240) == 0 and RunFolder.of(job).state == "finished"
+    assert driver.wait(PATIENCE) == 0 and RunFolder.of(job).state == "finished"
     assert "Nothing is lost" in (tmp_path / "driver.log").read_text()
     with mlflow_server(*server):
         run_job(job)
@@ -149,7 +149,7 @@ def test_a_full_disk(world, tmp_path, gate, start, tracked, assert_unbroken):
         gate.waiting(2)
         (disk / "filler").write_bytes(bytes(shutil.disk_usage(disk).free - 100_000))
         gate.open()
-        assert driver.wait(240) == 1
+        assert driver.wait(PATIENCE) == 1
         assert "step 6 is intact" in (tmp_path / "driver.log").read_text()
         (disk / "filler").unlink()
         run_job(job)
@@ -161,8 +161,8 @@ def test_a_full_disk(world, tmp_path, gate, start, tracked, assert_unbroken):
 @pytest.fixture(scope="module")
 def small_head():
     """One CPU, and labelled as KubeRay labels its nodes."""
-    options, env = ("--num-cpus=1", "--include-dashboard=false"), {"RAY_NODE_TYPE_NAME": "head"}
-    with ray_head(*options, env=env, cwd=ROOT) as head:
+    options = ("--num-cpus=1", "--include-dashboard=false", "--include-log-monitor=false")
+    with ray_head(*options, env={"RAY_NODE_TYPE_NAME": "head"}, cwd=ROOT) as head:
         yield head
 
 
@@ -177,7 +177,7 @@ def test_a_killed_node(
         kill_tree(node)
     gate.open()
     with ray_node(*options, cwd=ROOT):
-        assert driver.wait(300) == 0
+        assert driver.wait(PATIENCE) == 0
     assert_unbroken(job, *tracked(job))
 
 

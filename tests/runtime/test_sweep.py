@@ -5,6 +5,7 @@ from reap_ray.config.recipe import recipe_of
 from reap_ray.runtime.runner import run_job
 
 pytestmark = pytest.mark.usefixtures("on_cluster")
+ONE_CORE = {"scaling.workers": 1, "scaling.cpus_per_worker": 1}  # each actor takes seconds to start
 
 
 def test_a_grid_with_plugins_shared_training_and_a_failure(make_job, tracked):
@@ -53,7 +54,7 @@ def test_a_grid_with_plugins_shared_training_and_a_failure(make_job, tracked):
 def test_asha_stops_a_lagging_trial_and_still_scores_it(make_job, tracked):
     arms = {"good": {}, "ruined": {"train.backbone_lr": 3.0}}
     sweep = {"arms": arms, "asha": True, "reduction_factor": 2, "max_concurrent": 1}
-    job = make_job({"kind": "sweep", "sweep": sweep, "train.epochs": 2})
+    job = make_job({"kind": "sweep", "sweep": sweep, "train.epochs": 2} | ONE_CORE)
     good, ruined = run_job(job).trials()
     assert (good.state, good.epochs_trained) == ("finished", 2)
     assert (ruined.state, ruined.epochs_trained) == ("pruned", 1)
@@ -63,9 +64,9 @@ def test_asha_stops_a_lagging_trial_and_still_scores_it(make_job, tracked):
 
 def test_optuna_resumes_and_a_choice_on_a_target_is_marked_everywhere(make_job, tracked):
     space = {"eval.head_args.p": {"loguniform": [1, 4]}}
-    sweep = {"space": space, "search": "optuna", "samples": 2, "seeds": [0, 1]}
+    sweep = {"space": space, "search": "optuna", "samples": 2, "seeds": [0, 1], "max_concurrent": 1}
     changes = {"kind": "sweep", "train.epochs": 0, "eval.head": "tests.plugins:nearest_image"}
-    job = make_job(changes | {"sweep": sweep | {"select_on_target": "target"}})
+    job = make_job(changes | ONE_CORE | {"sweep": sweep | {"select_on_target": "target"}})
     before = {str(trial): trial.read("status") for trial in run_job(job).trials()}
     run = run_job(with_values(job, {"sweep.samples": 3}))
     after = {str(trial): trial.read("status") for trial in run.trials()}
