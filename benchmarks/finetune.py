@@ -1,9 +1,7 @@
-"""A whole 5-way, 5-shot episode of 50 steps, from an empty cache, with its 75 queries."""
+"""A whole 5-way, 5-shot episode of 50 steps, with its 75 queries."""
 
 import tempfile
-from functools import partial
 from pathlib import Path
-from typing import Any
 
 from benchmarks.fixtures import vit_small, write_photos
 from benchmarks.timing import Options, Result, compare
@@ -20,12 +18,8 @@ def run(options: Options) -> list[Result]:
     with tempfile.TemporaryDirectory() as folder:
         images = open_images(write_photos(Path(folder), 5, 20))
         episodes = sample_episodes(images, Protocol(seed=0, ways=5, shots=5, queries=15), range(1))
-
-        def episode(**finetune: Any) -> None:
-            job = with_values(Job(), {"finetune": {"steps": 50} | finetune})
-            FineTuner(encoder, images, job).predict(episodes, ["finetune"])
-
-        cases = {"full": episode, "read-only": partial(episode, backbone_lr=0, read_only=True)}
+        tuner = FineTuner(encoder, images, with_values(Job(), {"finetune.steps": 50}))
+        cases = {"episode": lambda: tuner.predict(episodes, ["finetune"])}
         if options.device == "cuda":
             return compare(cases, options)
         return compare(cases, Options("cpu", 1), warm_up=False)  # a round takes minutes

@@ -22,7 +22,6 @@ _RESOURCE_KEYS = (
     "eval.batch_size",
     "finetune.micro_batch_size",
     "finetune.shard_size",
-    "finetune.cache_gb",
     "sweep.max_concurrent",
 )
 _GROWING_KEYS = ("train.epochs", "eval.episodes", "finetune.episodes", "sweep.samples")

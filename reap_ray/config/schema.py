@@ -160,11 +160,7 @@ class FinetuneConfig(Section):
     backbone_lr: NonNegativeFloat = 1e-6
     """Rate of the backbone; 0 freezes it."""
     views: PositiveInt | None = None
-    """Augmented views per support image, used in turn. Null: new in each step, 4 if read-only."""
-    read_only: bool = False
-    """Registers read the frozen backbone's cached keys and values; patches do not see them."""
-    cache_gb: NonNegativeFloat = 2.0
-    """Memory per worker for those keys and values."""
+    """Augmented views per support image, used in turn. Null: new in each step."""
     episodes_per_batch: PositiveInt = 1
     """Episodes tuned together. Needs a frozen backbone."""
     micro_batch_size: PositiveInt = 32
@@ -176,10 +172,9 @@ class FinetuneConfig(Section):
 
     @model_validator(mode="after")
     def _sharing_needs_a_frozen_backbone(self) -> Self:
-        if self.backbone_lr and (self.read_only or self.episodes_per_batch > 1):
+        if self.backbone_lr and self.episodes_per_batch > 1:
             raise ValueError(
-                "read_only and episodes_per_batch need a frozen backbone; "
-                "set finetune.backbone_lr=0"
+                "episodes_per_batch needs a frozen backbone; set finetune.backbone_lr=0"
             )
         return self
 

@@ -80,7 +80,6 @@ def build_classifier(images: ImageSet, backbone: Backbone, job: Job, folds: int)
         "setting": job.eval.settings[0],
         "head": job.eval.head,
         "finetune": job.finetune.model_dump() if finetune else None,
-        "read_only": finetune and job.finetune.read_only,
         "images": images.counts,
         "held_out": None,
     }

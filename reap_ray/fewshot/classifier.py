@@ -16,7 +16,6 @@ from reap_ray.data.batches import prefetched
 from reap_ray.data.decoding import BadImageError, decode, upright_rgb
 from reap_ray.data.transforms import centre_crop, stack
 from reap_ray.fewshot.heads import Prototypes
-from reap_ray.model import read_only
 from reap_ray.model.backbone import Backbone, pack_tensors, unpack_tensors
 from reap_ray.model.encoder import Encoder
 
@@ -79,11 +78,7 @@ class Classifier:
     @torch.no_grad()
     def _classify(self, pixels: Tensor) -> list[Prediction]:
         registers = self._registers.expand(len(pixels), -1, -1)
-        if self.details["read_only"]:
-            memories = read_only.remember(self._encoder, pixels)
-            features = read_only.read(self._encoder, memories, registers)
-        else:
-            features = self._encoder(pixels, registers)
+        features = self._encoder(pixels, registers)
         confidences, labels = self._head.logits(features[None])[0].softmax(dim=-1).max(dim=-1)
         pairs = zip(labels.tolist(), confidences.tolist(), strict=True)
         return [Prediction(self.classes[label], confidence) for label, confidence in pairs]

@@ -19,7 +19,6 @@ from reap_ray.fewshot.heads import Head, Prototypes, Task
 from reap_ray.fewshot.views import CLEAN, Views
 from reap_ray.model.encoder import Encoder
 
-_READ_ONLY_VIEWS = 4
 _JITTER = 0.003  # of the starting token's scale: enough to tell the registers apart
 
 
@@ -36,7 +35,7 @@ class FineTuner:
     def __init__(self, encoder: Encoder, images: ImageSet, job: Job) -> None:
         self._encoder = encoder.requires_grad_(False)
         self._job, self._config = job, job.finetune
-        self._views = Views(images, encoder.architecture.image_size, job.finetune, job.seed)
+        self._views = Views(images, encoder.architecture.image_size, job.seed)
 
     def predict(self, episodes: Episodes, settings: list[str]) -> dict[str, Tensor]:
         """Each setting's predicted ways, [E, queries], from one round of tuning."""
@@ -100,7 +99,7 @@ class FineTuner:
         """[E, n, width] of the clean `images` [E, n]."""
         with explain_out_of_memory("finetune.micro_batch_size"):
             parts = [
-                self._views.features(encoder, indices, CLEAN, registers[episodes])
+                encoder(self._views.pixels(indices, CLEAN), registers[episodes])
                 for indices, episodes, _ in self._micro_batches(images)
             ]
         return torch.cat(parts).unflatten(0, images.shape)
@@ -109,7 +108,7 @@ class FineTuner:
         self, tuned: Tuned, support: Tensor, labels: Tensor, draws: Draws, step: int
     ) -> None:
         config = self._config
-        views = config.views or (_READ_ONLY_VIEWS if config.read_only else config.steps)
+        views = config.views or config.steps
         for indices, episodes, positions in self._micro_batches(support):
             if config.register_kind == "random":
                 own = Draws(draws.keys[episodes] + positions)
@@ -117,7 +116,7 @@ class FineTuner:
             else:
                 extra = tuned.registers.index_select(0, episodes)
             with autocast(tuned.encoder.device, config.precision):
-                features = self._views.features(tuned.encoder, indices, step % views, extra)
+                features = tuned.encoder(self._views.pixels(indices, step % views), extra)
             logits = tuned.head.of_episodes(episodes).logits(features[:, None])[:, 0]
             (F.cross_entropy(logits, labels[positions], reduction="sum") / len(labels)).backward()
 

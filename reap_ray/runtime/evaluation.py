@@ -29,7 +29,7 @@ from reap_ray.runtime.shards import Shard, run_shards
 
 _IMAGES_PER_SHARD = 256
 _FROZEN_EPISODES_PER_SHARD = 4000
-_SPEED_ONLY = {"episodes", "micro_batch_size", "shard_size", "cache_gb"}
+_SPEED_ONLY = {"episodes", "micro_batch_size", "shard_size"}
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -40,7 +40,6 @@ class _ShardActor(ReusedActor):
         # One thread, so that results do not depend on how many actors share a machine.
         torch.set_num_threads(1)
         self._encoders: dict[str, Encoder] = {}
-        self._tuner: tuple[tuple[str, str], FineTuner] | None = None
 
     def step(self) -> dict[str, Any]:
         try:
@@ -65,13 +64,9 @@ class _ShardActor(ReusedActor):
             )
             shard.stores["features"].write(shard.rows, features)
             return
-        # The tuner outlives the shard for the sake of its cache of keys and values.
-        key = (weights, shard.images.fingerprint)
-        if self._tuner is None or self._tuner[0] != key:
-            self._tuner = key, FineTuner(encoder, shard.images, job)
-        size = job.finetune.episodes_per_batch
+        tuner, size = FineTuner(encoder, shard.images, job), job.finetune.episodes_per_batch
         parts = [
-            self._tuner[1].predict(
+            tuner.predict(
                 sample_episodes(shard.images, shard.protocol, range(start, start + size)),
                 list(shard.stores),
             )

@@ -63,7 +63,7 @@ def test_text_values_stay_text():
         ("method.noise_std=nan", "method.noise_std"),
         ("eval.shots=[1, 1]", "twice"),
         ("eval.shots=[1", "The value of eval.shots"),
-        ("finetune={read_only: true, backbone_lr: 1}", "finetune.backbone_lr=0"),
+        ("finetune={episodes_per_batch: 2, backbone_lr: 1}", "finetune.backbone_lr=0"),
         ("method={noise_tokens: 4, register_depth: deep}", "noise_tokens needs"),
     ],
 )

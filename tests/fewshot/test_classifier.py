@@ -19,7 +19,7 @@ def weights(world):
     [
         {},
         {"finetune": True},
-        {"finetune": True, "settings": {"finetune.read_only": True, "finetune.backbone_lr": 0}},
+        {"finetune": True, "settings": {"finetune.backbone_lr": 0}},
     ],
 )
 def test_a_classifier_learns_and_survives_a_move(tmp_path, weights, options):

@@ -15,7 +15,6 @@ from tests.support import needs_cuda, same_tensors
 
 PROTOCOL = Protocol(seed=0, ways=3, shots=2, queries=4)
 SETTINGS = ["finetune", "finetune-transductive"]
-READ_ONLY = {"backbone_lr": 0, "read_only": True}
 
 
 @pytest.fixture
@@ -37,20 +36,17 @@ def tune(target):
     return tune
 
 
-@pytest.mark.parametrize("mode", [{}, READ_ONLY])
 @pytest.mark.parametrize("head", ["centred", "euclidean", "tests.plugins:nearest_image"])
-def test_zero_steps_without_registers_is_the_frozen_result(
-    tuner, make_job, backbone, target, head, mode
-):
+def test_zero_steps_without_registers_is_the_frozen_result(tuner, make_job, backbone, target, head):
     episodes = sample_episodes(target, PROTOCOL, range(20))
-    tuned = tuner(head, steps=0, registers=0, **mode).predict(episodes, SETTINGS)
+    tuned = tuner(head, steps=0, registers=0).predict(episodes, SETTINGS)
     features = extract_features(Encoder(backbone), target, range(50), 64)
     frozen = Head(make_job({"eval.head": head, "eval.refine_rounds": 1}).eval)
     for transductive, setting in enumerate(SETTINGS):
         assert torch.equal(tuned[setting], predict_frozen(features, episodes, frozen, transductive))
 
 
-@pytest.mark.parametrize("mode", [{}, {"register_kind": "random"}, READ_ONLY | {"cache_gb": 1e-4}])
+@pytest.mark.parametrize("mode", [{}, {"register_kind": "random"}])
 def test_the_order_of_episodes_changes_nothing(tuner, tune, mode):
     used, fresh = tuner(**mode), tuner(**mode)
     for index in (2, 1):
@@ -62,7 +58,7 @@ def test_the_order_of_episodes_changes_nothing(tuner, tune, mode):
 
 
 @pytest.mark.parametrize(
-    "mode", [{"backbone_lr": 0}, {"backbone_lr": 0, "register_kind": "random"}, READ_ONLY]
+    "mode", [{"backbone_lr": 0}, {"backbone_lr": 0, "register_kind": "random"}]
 )
 def test_batched_episodes_equal_sequential_ones(tuner, tune, mode):
     batched = tune(tuner(**mode, micro_batch_size=7), 0, 3)
@@ -95,15 +91,14 @@ def test_register_starts(tuner, tune):
     assert F.cosine_similarity(*corner[0], dim=0) > 0.999
 
 
-@pytest.mark.parametrize("mode", [{}, READ_ONLY])
-def test_tuning_lowers_the_loss_on_the_augmented_support(tuner, tune, make_job, target, mode):
+def test_tuning_lowers_the_loss_on_the_augmented_support(tuner, tune, target):
     episodes = sample_episodes(target, PROTOCOL, range(1))
-    views = Views(target, 32, make_job({"finetune": mode}).finetune, seed=0)
+    views = Views(target, 32, seed=0)
 
     def loss(steps):
-        tuned = tune(tuner(steps=steps, views=1, register_lr=1e-2, head_lr=1e-3, **mode))
+        tuned = tune(tuner(steps=steps, views=1, register_lr=1e-2, head_lr=1e-3))
         registers = tuned.registers.expand(6, -1, -1)
-        features = views.features(tuned.encoder, episodes.support[0].tolist(), 0, registers)
+        features = tuned.encoder(views.pixels(episodes.support[0].tolist(), 0), registers)
         return F.cross_entropy(tuned.head.logits(features[None])[0], episodes.support_labels)
 
     assert loss(30) < 0.8 * loss(0)
@@ -117,7 +112,7 @@ def test_predictions_ignore_query_labels_and_other_queries(tuner, target):
 
 
 @needs_cuda
-@pytest.mark.parametrize("mode", [{}, {"register_kind": "random"}, READ_ONLY])
+@pytest.mark.parametrize("mode", [{}, {"register_kind": "random"}])
 def test_cuda_follows_the_cpu(tuner, tune, mode):
     on_gpu, on_cpu = tune(tuner(device="cuda", **mode)), tune(tuner(**mode))
     torch.testing.assert_close(on_gpu.head.means.cpu(), on_cpu.head.means, atol=0.02, rtol=0)

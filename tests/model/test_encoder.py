@@ -6,7 +6,6 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from reap_ray import InputError
 from reap_ray.common.draws import Draws
 from reap_ray.config.schema import MethodConfig
-from reap_ray.model import read_only
 from reap_ray.model.encoder import Encoder
 from reap_ray.model.patches import patchify
 from reap_ray.model.perturbation import PerturbedEncoder
@@ -144,18 +143,6 @@ def test_the_whole_forward_is_one_static_graph_with_no_sync(backbone, noise_toke
     model = perturbed(backbone, noise_tokens=noise_tokens)
     compiled = torch.compile(model, fullgraph=True, dynamic=False, backend="eager")
     torch.testing.assert_close(compiled(IMAGES, DRAWS), model(IMAGES, DRAWS))
-
-
-@pytest.mark.parametrize("family", FAMILIES)
-def test_read_only_without_registers_is_the_frozen_encoder(family):
-    encoder = Encoder(backbone_of(tiny_vit(**family)))
-    memories = read_only.remember(encoder, IMAGES)
-    torch.testing.assert_close(
-        read_only.read(encoder, memories, torch.zeros(4, 0, 32)), encoder(IMAGES)
-    )
-    assert not torch.allclose(
-        read_only.read(encoder, memories, torch.randn(4, 2, 32)), encoder(IMAGES)
-    )
 
 
 def test_a_fill_that_embeds_the_real_pixels_changes_nothing(backbone):

@@ -39,8 +39,8 @@ eval:
   refine_rounds: 0
   batch_size: 64
 finetune: {episodes: 600, steps: 10, registers: 16, register_kind: learnable, register_init: corner,
-  register_lr: 0.001, head_lr: 0.0003, backbone_lr: 1.0e-06, views: null, read_only: false,
-  cache_gb: 2.0, episodes_per_batch: 1, micro_batch_size: 32, precision: auto, shard_size: 10}
+  register_lr: 0.001, head_lr: 0.0003, backbone_lr: 1.0e-06, views: null,
+  episodes_per_batch: 1, micro_batch_size: 32, precision: auto, shard_size: 10}
 scaling: {workers: auto, device: auto, gpus_per_worker: 1.0, cpus_per_worker: auto,
   decode_workers: auto, autoscaling: auto, max_restarts: 3, wait_minutes: 20.0}
 tracking: {uri: null, experiment: reap}
