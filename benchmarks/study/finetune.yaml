@@ -6,4 +6,4 @@ eval:
   shots: [1]
   settings: [frozen, frozen-transductive, finetune, finetune-transductive]
   refine_rounds: auto
-finetune: {episodes: 40, shard_size: 5}
+finetune: {episodes: 100, shard_size: 5}

@@ -1,7 +1,7 @@
-# The baseline and the two best variants on source validation, over three seeds. Set data.root.
+# Two more seeds for the baseline and the two best variants on source validation. Set data.root.
 extends: variants.yaml
 sweep:
-  seeds: [0, 1, 2]
+  seeds: [1, 2]
   arms:
     baseline: {method.registers: 0, method.replace_ratio: 0}
     pixel-noise-70-ramp:
