@@ -12,8 +12,8 @@ from benchmarks.fixtures import write_photos
 from benchmarks.timing import Options, Result, compare
 from reap_ray import open_images
 from reap_ray.config.schema import Job
-from reap_ray.training.batches import SourceBatches
 from reap_ray.training.group import Group
+from reap_ray.training.sampling import SourceBatches
 
 
 def run(options: Options) -> list[Result]:

@@ -11,11 +11,11 @@ import torch
 from benchmarks.reference import episode_loop
 from benchmarks.timing import Options, Result, compare
 from reap_ray.common.location import Location
-from reap_ray.config.schema import EvalConfig
+from reap_ray.config.target_stage import EvalConfig
 from reap_ray.data.image_set import ImageSet
-from reap_ray.fewshot.episodes import Protocol, sample_episodes
-from reap_ray.fewshot.frozen import predict_frozen
-from reap_ray.fewshot.heads import Head
+from reap_ray.evaluation.episodes import EpisodeSpec, sample_episodes
+from reap_ray.evaluation.frozen import predict_frozen
+from reap_ray.heads.prototypes import Head
 
 _EPISODES = 4000
 
@@ -40,13 +40,13 @@ def run(options: Options) -> list[Result]:
     labels, features = np.arange(27_000) // 2700, torch.randn(27_000, 384)
     digests = pa.array([n.to_bytes(16) for n in range(27_000)], pa.binary(16))
     table = pa.table({"class_name": labels.astype(str), "digest": digests})
-    images, protocol = (
+    images, spec = (
         ImageSet(Location.of("."), table, ""),
-        Protocol(seed=0, ways=5, shots=5, queries=15),
+        EpisodeSpec(seed=0, ways=5, shots=5, queries=15),
     )
 
     def batched() -> object:
-        episodes = sample_episodes(images, protocol, range(_EPISODES))
+        episodes = sample_episodes(images, spec, range(_EPISODES))
         return episodes.accuracies(predict_frozen(features, episodes, Head(EvalConfig()), False))
 
     cases = {"loop": lambda: episode_loop(features, labels, _EPISODES), "batched": batched}

@@ -6,8 +6,8 @@ import numpy as np
 import timm
 from PIL import Image
 
-from reap_ray.model.backbone import Backbone
-from reap_ray.model.weights.inference import build_backbone
+from reap_ray.backbones.backbone import Backbone
+from reap_ray.backbones.inference import build_backbone
 
 
 def vit_small() -> Backbone:

@@ -15,8 +15,8 @@ from reap_ray.common.location import Location
 from reap_ray.config.schema import Job
 from reap_ray.data.image_set import ImageSet
 from reap_ray.data.packs import write_pack
-from reap_ray.training.batches import SourceBatches
 from reap_ray.training.group import Group
+from reap_ray.training.sampling import SourceBatches
 
 
 def _stream(pack: Path) -> float:

@@ -12,8 +12,8 @@ from reap_ray import open_images
 from reap_ray.config.loading import with_values
 from reap_ray.config.schema import Job
 from reap_ray.runtime.runner import run_job
-from reap_ray.training.batches import SourceBatches
 from reap_ray.training.group import Group
+from reap_ray.training.sampling import SourceBatches
 from reap_ray.training.state import TrainState
 from reap_ray.training.step import Stepper
 

@@ -12,8 +12,8 @@ from benchmarks.timing import Options, Result, compare
 from reap_ray.common.devices import autocast
 from reap_ray.config.loading import with_values
 from reap_ray.config.schema import Job
-from reap_ray.training.batches import Batch
 from reap_ray.training.group import Group
+from reap_ray.training.sampling import Batch
 from reap_ray.training.state import TrainState
 from reap_ray.training.step import Stepper
 

@@ -10,15 +10,15 @@ from typing import Any
 __version__ = "0.1.0"
 
 _HOMES = {
-    "Classifier": "fewshot.classifier",
+    "Classifier": "classifier.classifier",
     "InputError": "common.errors",
-    "Patches": "model.patches",
-    "Task": "fewshot.heads",
-    "adapt": "fewshot.adaptation",
+    "Patches": "methods.reap.patches",
+    "Task": "heads.prototypes",
+    "adapt": "classifier.adaptation",
     "cls_attention": "analysis.attention",
     "domain_cka": "analysis.cka",
-    "load_encoder": "model.encoder",
-    "measure_perturbation": "analysis.perturbation",
+    "load_encoder": "backbones.encoder",
+    "measure_perturbation": "analysis.noise_effect",
     "open_images": "data.opening",
     "selection_sheet": "analysis.selection_sheet",
     "sharpness": "analysis.sharpness",

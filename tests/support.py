@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,9 +14,9 @@ import torch
 from PIL import Image
 from timm.models.vision_transformer import VisionTransformer
 
+from reap_ray.backbones.inference import build_backbone
 from reap_ray.config.loading import with_values
 from reap_ray.config.schema import Job
-from reap_ray.model.weights.inference import build_backbone
 
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared"
@@ -37,10 +38,9 @@ def tiny_vit(seed=0, **options):
 
 
 def backbone_of(vit):
-    origin = {"heads": vit.blocks[0].attn.num_heads}
-    backbone = build_backbone(vit.state_dict(), origin, "tiny")
-    backbone.origin["keeps_image_size"] = True
-    return backbone
+    known = {"heads": vit.blocks[0].attn.num_heads}
+    backbone = build_backbone(vit.state_dict(), known, "tiny")
+    return replace(backbone, origin=backbone.origin.updated(keeps_image_size=True))
 
 
 def picture(label, number, noise=60, size=40):

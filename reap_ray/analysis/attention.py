@@ -5,8 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from reap_ray.model.blocks import attention_weights, fused_attention
-from reap_ray.model.encoder import Encoder
+from reap_ray.backbones.blocks import attention_weights, fused_attention
+from reap_ray.backbones.encoder import Encoder
 
 
 class Attention(NamedTuple):

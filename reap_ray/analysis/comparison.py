@@ -12,14 +12,14 @@ from reap_ray.analysis.attention import cls_attention
 from reap_ray.analysis.cka import domain_cka
 from reap_ray.analysis.selection_sheet import selection_sheet
 from reap_ray.analysis.sharpness import sharpness
+from reap_ray.backbones.backbone import Backbone
+from reap_ray.backbones.encoder import Encoder
 from reap_ray.common.draws import Draws
 from reap_ray.common.figures import image_grid, new_figure, plain
 from reap_ray.common.text import redact
 from reap_ray.config.schema import Job
 from reap_ray.data.batches import load_crops, spread_crops
 from reap_ray.data.image_set import ImageSet
-from reap_ray.model.backbone import Backbone
-from reap_ray.model.encoder import Encoder
 
 _LEAST_PER_CLASS = 4
 _SHARE_IMAGES = 32
@@ -59,7 +59,7 @@ def measure_model(
     backbone: Backbone, domains: list[Domain], job: Job, device: torch.device
 ) -> Measurements:
     config, encoder = job.analyze, Encoder(backbone).to(device).eval()
-    numbers: dict[str, Any] = {"weights": backbone.origin["weights"], "cka": {}}
+    numbers: dict[str, Any] = {"weights": backbone.origin.weights, "cka": {}}
     numbers |= {"register_share": {}, "random_register_share": {}}
     pictures, maps, features = [], [], []
     for domain in domains:
@@ -88,12 +88,12 @@ def measure_model(
 
 def _training_registers(backbone: Backbone, images: int, seed: int) -> Tensor | None:
     """Random registers like those that the model was trained with, if any."""
-    recipe = backbone.origin.get("recipe", {})
+    recipe = backbone.origin.recipe
     if recipe.get("method.register_kind") != "random" or not recipe["method.registers"]:
         return None
     draws = Draws.for_rows(torch.arange(images), seed, "analysis")
     noise = draws.normal("registers", recipe["method.registers"], backbone.architecture.width)
-    return noise * backbone.origin["noise_std"]
+    return noise * (backbone.origin.noise_std or 0.0)
 
 
 def figures(

@@ -6,14 +6,13 @@ import torch
 from matplotlib.figure import Figure
 from torch import Tensor
 
+from reap_ray.backbones.encoder import Encoder
 from reap_ray.common.draws import Draws
 from reap_ray.common.figures import image_grid, plain
 from reap_ray.config.loading import with_values
-from reap_ray.config.plugins import BUILT_IN
 from reap_ray.config.schema import Job
-from reap_ray.model.encoder import Encoder
-from reap_ray.model.perturbation import PerturbedEncoder
-from reap_ray.model.selection import draw_anchors
+from reap_ray.methods.reap.perturbation import PerturbedEncoder
+from reap_ray.methods.reap.selection import RULES, draw_anchors
 
 _VEIL = 0.85
 
@@ -22,7 +21,7 @@ _VEIL = 0.85
 def selection_sheet(encoder: Encoder, images: Tensor, **method: Any) -> Figure:
     """uint8 `images` [n, 3, size, size], then a row per rule, starting with the method's own."""
     config = with_values(Job(), {"method": method}).method
-    rules = list(dict.fromkeys([config.selection, *BUILT_IN["method.selection"]]))
+    rules = list(dict.fromkeys([config.selection, *RULES]))
     draws = Draws.for_rows(torch.arange(len(images)), "selection sheet").to(encoder.device)
     grid, patch = encoder.architecture.grid, encoder.architecture.patch_size
     tokens = encoder.run_blocks(encoder.embed(images), range(config.block))

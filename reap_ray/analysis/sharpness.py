@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from reap_ray.backbones.blocks import attention_weights
+from reap_ray.backbones.encoder import Encoder
 from reap_ray.common.errors import InputError
-from reap_ray.model.blocks import attention_weights
-from reap_ray.model.encoder import Encoder
 
 _BATCH_SIZE = 32
 _LOGIT_SCALE = 10.0

@@ -14,8 +14,8 @@ from reap_ray.common.progress import log
 from reap_ray.common.text import spreadsheet_text
 
 if TYPE_CHECKING:
+    from reap_ray.backbones.backbone import Backbone
     from reap_ray.config.schema import Job
-    from reap_ray.model.backbone import Backbone
 
 _WEIGHTS = "A timm name, a Hugging Face id, a file, a run's folder or runs:/ID."
 
@@ -31,8 +31,8 @@ def adapt(
     """Build a classifier from a few labelled images."""
     chosen = ["eval.settings=finetune"] * finetune
     job = default_job([*(overrides or []), *chosen, f"backbone.weights={weights}"])
+    from reap_ray.classifier.adaptation import build_classifier, open_support
     from reap_ray.common.location import Location, require_unused
-    from reap_ray.fewshot.adaptation import build_classifier, open_support
 
     require_unused(Location.of(out))
     images = open_support(support, job)
@@ -53,8 +53,8 @@ def predict(
 ) -> None:
     """Label images, as CSV on standard output."""
     choice = default_job([f"scaling.device={device}"]).scaling.device
+    from reap_ray.classifier.classifier import Classifier
     from reap_ray.common.devices import local_device
-    from reap_ray.fewshot.classifier import Classifier
 
     paths = _image_paths(images)
     loaded = Classifier.load(classifier, device=local_device(choice).type)
@@ -113,8 +113,8 @@ def export(
 
         print(log_classifier(Path(source).expanduser().resolve(), Store.of(job)))
         return
+    from reap_ray.backbones.export import export_for_timm
     from reap_ray.common.location import Location, require_unused
-    from reap_ray.model.weights.export import export_for_timm
 
     require_unused(Location.of(out))
     backbone = _backbone(job)
@@ -128,6 +128,6 @@ def _backbone(job: "Job") -> "Backbone":
         from reap_ray.tracking.store import load_any_backbone
 
         return load_any_backbone(job.backbone, job)
-    from reap_ray.model.weights.loading import load_backbone
+    from reap_ray.backbones.sources import load_backbone
 
     return load_backbone(job.backbone)

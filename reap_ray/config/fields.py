@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, get_args
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationInfo, field_validator
 
 Auto = Literal["auto"]
+Precision = Literal["auto", "float32", "bfloat16"]
 Text = Annotated[str, Field(min_length=1)]
 
 

@@ -3,7 +3,7 @@
 import inspect
 import pkgutil
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any, get_type_hints
@@ -15,23 +15,19 @@ from reap_ray.common.keys import content_key
 from reap_ray.config.loading import describe_invalid
 from reap_ray.config.schema import Job
 
-BUILT_IN = {
-    "method.selection": ("cluster", "threshold", "random"),
-    "method.fill": ("noise", "drop"),
-    "eval.head": ("centred", "euclidean"),
-}
 
-
-def load_plugin(key: str, name: str, arguments: Mapping[str, Any]) -> Callable[..., Any] | None:
-    """The named function with its checked arguments bound, or None for a built-in."""
-    if name in BUILT_IN[key]:
+def load_plugin(
+    key: str, name: str, arguments: Mapping[str, Any], built_in: Collection[str]
+) -> Callable[..., Any] | None:
+    """The named function with its checked arguments bound, or None for one of `built_in`."""
+    if name in built_in:
         if arguments:
             raise InputError(f"{key}={name} takes no arguments. Set {key}_args={{}}.")
         return None
     if ":" not in name:
         raise InputError(
-            f"Unknown {key} '{name}'.{did_you_mean(name, BUILT_IN[key])} "
-            f"Use {', '.join(BUILT_IN[key])} or package.module:name."
+            f"Unknown {key} '{name}'.{did_you_mean(name, built_in)} "
+            f"Use {', '.join(built_in)} or package.module:name."
         )
     try:
         function = pkgutil.resolve_name(name)
@@ -55,16 +51,11 @@ def load_plugin(key: str, name: str, arguments: Mapping[str, Any]) -> Callable[.
         raise InputError(describe_invalid(error, f"{key}_args.") + takes) from None
 
 
-def check_plugins(job: Job) -> list[Path]:
-    """Validate the job's plugins and return the files or packages that workers need for them."""
-    chosen = [
-        ("method.selection", job.method.selection, job.method.selection_args),
-        ("method.fill", job.method.fill, job.method.fill_args),
-        ("eval.head", job.eval.head, job.eval.head_args),
-    ]
+def plugin_sources(job: Job) -> list[Path]:
+    """The files or packages that workers need for the job's plugins, once those are loaded."""
     sources = []
-    for key, name, arguments in chosen:
-        if load_plugin(key, name, arguments):
+    for name in (job.method.selection, job.method.fill, job.eval.head):
+        if ":" in name:
             module = sys.modules[name.split(":")[0].split(".")[0]]
             source = next(iter(getattr(module, "__path__", [])), module.__file__)
             if source and module.__name__ != "reap_ray":

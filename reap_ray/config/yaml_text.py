@@ -17,7 +17,7 @@ MAX_VALUES = 100_000
 class _JobLoader(yaml.SafeLoader):
     """Refuses repeated keys, and reads scalars by YAML 1.2: `1e-5` is a number, `no` is text."""
 
-    yaml_implicit_resolvers: dict[Any, Any] = {}  # noqa: RUF012
+    yaml_implicit_resolvers: dict[Any, Any] = {}
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen = set()

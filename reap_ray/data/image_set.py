@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +15,7 @@ from PIL import Image
 from reap_ray.common.errors import InputError, first_line, name_some
 from reap_ray.common.location import Location
 from reap_ray.data.decoding import BadImageError, decode
+from reap_ray.runs.data_summary import DataSummary
 
 DIGEST_BYTES = 16
 SCHEMA = pa.schema(
@@ -91,16 +92,16 @@ class ImageSet:
             hasher.update(chunk.buffers()[1].slice(start, size))
         return hasher.hexdigest()[:32]
 
-    def summary(self) -> dict[str, Any]:
+    def summary(self) -> DataSummary:
         width, height = (int(np.median(self.table[side])) for side in ("width", "height"))
-        return {
-            "fingerprint": self.fingerprint,
-            "images": len(self),
-            "classes": len(self.counts),
-            "resolution": f"{width}x{height}",
-            "layout": self.layout,
-            "bad_images_skipped": sum(entry.damaged for entry in self.skipped),
-        }
+        return DataSummary(
+            fingerprint=self.fingerprint,
+            images=len(self),
+            classes=len(self.counts),
+            resolution=f"{width}x{height}",
+            layout=self.layout,
+            bad_images_skipped=sum(entry.damaged for entry in self.skipped),
+        )
 
     def only_classes(self, wanted: Sequence[str]) -> "ImageSet":
         if absent := [name for name in wanted if name not in self.counts]:

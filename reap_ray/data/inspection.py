@@ -20,7 +20,7 @@ def describe(images: ImageSet, ways: int = 5, queries: int = 15) -> dict[str, An
         same_pixels[row["digest"]].append(row["name"])
     fitting_shots = min(images.counts.values()) - queries if len(images.counts) >= ways else 0
     return {
-        **images.summary(),
+        **images.summary().stored(),
         "classes": images.counts,
         "skipped": [{"path": entry.path, "reason": entry.reason} for entry in images.skipped],
         "duplicates": [names for names in same_pixels.values() if len(names) > 1],

@@ -8,7 +8,7 @@ import numpy as np
 
 from reap_ray.common.errors import InputError
 from reap_ray.common.keys import content_key
-from reap_ray.config.recipe import recipe_of
+from reap_ray.config.identity import recipe_of
 from reap_ray.runs.folder import RunFolder
 from reap_ray.runs.statistics import (
     Estimate,

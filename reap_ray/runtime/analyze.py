@@ -6,10 +6,10 @@ import ray
 import torch
 
 from reap_ray.analysis.comparison import Measurements, figures, measure_model, sample_domains
+from reap_ray.backbones.backbone import Backbone
 from reap_ray.common.figures import png_bytes
 from reap_ray.common.progress import Progress
 from reap_ray.config.schema import Job
-from reap_ray.model.backbone import Backbone
 from reap_ray.report.writing import write_report
 from reap_ray.runs.folder import RunFolder
 from reap_ray.runtime.inputs import Inputs

@@ -18,8 +18,8 @@ from reap_ray.runtime.inputs import Inputs
 from reap_ray.runtime.preflight import Checked, preflight
 from reap_ray.runtime.resources import Plan
 from reap_ray.runtime.source import check_perturbation
-from reap_ray.training.batches import SourceBatches
 from reap_ray.training.group import Group
+from reap_ray.training.sampling import SourceBatches
 from reap_ray.training.state import TrainState
 from reap_ray.training.step import Stepper
 
@@ -53,10 +53,10 @@ def _plan_lines(checked: Checked) -> Iterator[tuple[str, str]]:
     for backbone in inputs.backbones.values():
         shape = backbone.architecture
         size = f"{shape.depth} blocks of width {shape.width}, {shape.grid**2} patches"
-        yield "Weights", f"{backbone.origin['weights']}: {size} at {shape.image_size} px"
+        yield "Weights", f"{backbone.origin.weights}: {size} at {shape.image_size} px"
     for path, images in inputs.sets.items():
         facts = "{images} images in {classes} classes, about {resolution} px ({layout})"
-        yield "Data", f"{redact(path)}: {facts.format(**images.summary())}"
+        yield "Data", f"{redact(path)}: {facts.format(**images.summary().stored())}"
     if first.trains:
         steps = len(inputs.sets[first.data.source]) // first.train.batch_size
         yield (

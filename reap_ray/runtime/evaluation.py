@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
+from reap_ray.backbones.backbone import Backbone
 from reap_ray.common.devices import torch_threads
 from reap_ray.common.figures import png_bytes
 from reap_ray.common.keys import content_key
@@ -13,17 +14,16 @@ from reap_ray.common.text import redact, slug
 from reap_ray.config.plugins import plugin_hash
 from reap_ray.config.schema import Job
 from reap_ray.data.image_set import ImageSet
-from reap_ray.fewshot import store
-from reap_ray.fewshot.episodes import sample_episodes
-from reap_ray.fewshot.frozen import predict_frozen
-from reap_ray.fewshot.heads import Head
-from reap_ray.fewshot.records import class_summary, episode_table
-from reap_ray.fewshot.store import RowStore
-from reap_ray.model.backbone import Backbone
+from reap_ray.evaluation import cache
+from reap_ray.evaluation.cache import RowStore
+from reap_ray.evaluation.episode_files import class_summary, episode_table
+from reap_ray.evaluation.episodes import sample_episodes
+from reap_ray.evaluation.frozen import predict_frozen
+from reap_ray.heads.prototypes import Head
 from reap_ray.report.plots import confusion_figure
 from reap_ray.runs.folder import RunFolder
 from reap_ray.runs.statistics import Row, episode_accuracies, estimate, paired_difference
-from reap_ray.runtime.inputs import cache_of, protocol_of
+from reap_ray.runtime.inputs import cache_of, spec_of
 from reap_ray.runtime.resources import Plan
 from reap_ray.runtime.shards import Shard, run_shards
 
@@ -49,7 +49,7 @@ def evaluate(job: Job, subjects: list[Subject], run: RunFolder, plan: Plan) -> d
     unique = {(tuple(shard.stores.values()), shard.rows): shard for shard in wanted}
     if subjects and not wanted:
         log.info("Every feature and fine-tuned episode is already in the cache.")
-    run_shards(job, plan, sorted(unique.values(), key=lambda shard: shard.protocol is not None))
+    run_shards(job, plan, sorted(unique.values(), key=lambda shard: shard.spec is not None))
 
     labels = _labels({subject.target for subject in subjects})
     sections: dict[str, list[Row]] = {"results": []}
@@ -76,12 +76,12 @@ def _labels(targets: set[str]) -> dict[str, str]:
 class _Scorer:
     def __init__(self, job: Job, subject: Subject, device: str) -> None:
         self._job, self._subject, self._images = job, subject, subject.images
-        self._key = (store.VERSION, subject.backbone.fingerprint, self._images.fingerprint, device)
+        self._key = (cache.VERSION, subject.backbone.fingerprint, self._images.fingerprint, device)
         self._features = RowStore(cache_of(job) / "features" / content_key(self._key))
 
     def _predictions(self, shots: int, setting: str) -> RowStore:
         job = self._job
-        deciding: list[Any] = [protocol_of(job, shots).key(self._images), setting]
+        deciding: list[Any] = [spec_of(job, shots).key(self._images), setting]
         deciding += [job.eval.head, job.eval.head_args, plugin_hash(job.eval.head)]
         if setting.endswith("transductive"):
             deciding.append(job.eval.refine_rounds)
@@ -113,7 +113,7 @@ class _Scorer:
                 for rows in predictions.missing(count, size) if "finetune" in setting else []:
                     by_rows.setdefault(rows, {})[setting] = predictions
             for rows, stores in by_rows.items():
-                yield replace(shard, rows=rows, stores=stores, protocol=protocol_of(job, shots))
+                yield replace(shard, rows=rows, stores=stores, spec=spec_of(job, shots))
 
     def rows(self, run: RunFolder, label: str) -> Iterator[Row]:
         self._score_frozen()
@@ -131,7 +131,7 @@ class _Scorer:
                     features = (
                         self._features.read(len(self._images)) if features is None else features
                     )
-                    episodes = sample_episodes(self._images, protocol_of(job, shots), rows)
+                    episodes = sample_episodes(self._images, spec_of(job, shots), rows)
                     with torch_threads(1):
                         ways = predict_frozen(
                             features, episodes, Head(job.eval), setting != "frozen"
@@ -140,8 +140,8 @@ class _Scorer:
 
     def _row(self, run: RunFolder, label: str, shots: int, setting: str) -> Row:
         job, subject, images = self._job, self._subject, self._images
-        count, protocol = job.episode_count(setting), protocol_of(job, shots)
-        episodes = sample_episodes(images, protocol, range(count))
+        count, spec = job.episode_count(setting), spec_of(job, shots)
+        episodes = sample_episodes(images, spec, range(count))
         predictions = self._predictions(shots, setting).read(count).long()
         is_main = subject.section == "results"
         stem = f"{'' if is_main else f'{subject.section}-'}{label}-{shots}shot-{setting}"
@@ -161,11 +161,11 @@ class _Scorer:
             "ways": job.eval.ways,
             "queries": job.eval.queries,
             "head": job.eval.head,
-            "weights": subject.backbone.origin["weights"],
+            "weights": subject.backbone.origin.weights,
             "weights_fingerprint": subject.backbone.fingerprint,
             "episodes": count,
             "accuracy": accuracy.mean,
             "ci95": accuracy.ci95,
-            "episodes_key": protocol.key(images),
+            "episodes_key": spec.key(images),
             "episodes_file": file,
         }

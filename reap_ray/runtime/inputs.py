@@ -3,24 +3,25 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from reap_ray.backbones.backbone import Backbone
 from reap_ray.common.errors import InputError, name_some
 from reap_ray.common.location import Location
 from reap_ray.common.progress import log
 from reap_ray.common.text import redact
-from reap_ray.config.schema import BackboneConfig, Job
+from reap_ray.config.schema import Job
+from reap_ray.config.source_stage import BackboneConfig
 from reap_ray.data.image_set import ImageSet
 from reap_ray.data.opening import open_images
-from reap_ray.fewshot.episodes import Protocol
-from reap_ray.model.backbone import Backbone
-from reap_ray.model.perturbation import check_method
+from reap_ray.evaluation.episodes import EpisodeSpec
+from reap_ray.methods.reap.perturbation import check_method
 
 
 def cache_of(job: Job) -> Location:
     return Location.of(job.storage) / ".cache"
 
 
-def protocol_of(job: Job, shots: int) -> Protocol:
-    return Protocol(
+def spec_of(job: Job, shots: int) -> EpisodeSpec:
+    return EpisodeSpec(
         seed=job.seed_of_episodes, ways=job.eval.ways, shots=shots, queries=job.eval.queries
     )
 
@@ -46,7 +47,7 @@ class Inputs:
     def identity(self) -> dict[str, Any]:
         return {
             "weights": {redact(name): each.fingerprint for name, each in self.backbones.items()},
-            "data": {redact(path): images.summary() for path, images in self.sets.items()},
+            "data": {redact(path): images.summary().stored() for path, images in self.sets.items()},
         }
 
 
@@ -94,9 +95,9 @@ class Library:
         val = job.data.val if job.data.val in sets else None
         if val and (job.trains or scores_val):
             shots = max(job.eval.shots) if scores_val else job.val_shots
-            protocol_of(job, shots).check(sets[val], val)
+            spec_of(job, shots).check(sets[val], val)
         for target in job.eval.targets:
-            protocol_of(job, max(job.eval.shots)).check(sets[target], target)
+            spec_of(job, max(job.eval.shots)).check(sets[target], target)
             chooses = scores_val or (job.trains and job.train.select == "best")
             if val and chooses and not job.selected_on_target and _overlap(sets[val], sets[target]):
                 raise InputError(

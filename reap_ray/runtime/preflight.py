@@ -8,14 +8,15 @@ from typing import Any
 from reap_ray.common.errors import InputError, first_line
 from reap_ray.common.location import Location
 from reap_ray.common.progress import log
-from reap_ray.config.plugins import check_plugins
-from reap_ray.config.recipe import has_grown
+from reap_ray.config.identity import has_grown
 from reap_ray.config.schema import Job
 from reap_ray.config.trials import representative_trials
 from reap_ray.data import demo
 from reap_ray.data.opening import check_path
+from reap_ray.kinds.plugins import check_plugins
+from reap_ray.runs import resuming
 from reap_ray.runs.folder import RunFolder
-from reap_ray.runtime import cluster, records
+from reap_ray.runtime import cluster
 from reap_ray.runtime.inputs import Inputs, Library, data_paths
 from reap_ray.runtime.loopback import cluster_address
 from reap_ray.runtime.resources import Plan, plan_resources
@@ -62,7 +63,7 @@ def preflight(job: Job, fresh: bool = False) -> Checked:
     require_writable(run.location.parent)
     resumes = run.exists and not fresh
     if resumes or not run.exists:
-        records.require_same_recipe(job, run)
+        resuming.require_same_recipe(job, run)
     plan = None
     if not (resumes and _is_finished(job, run)):
         if cluster_address():
@@ -76,8 +77,8 @@ def preflight(job: Job, fresh: bool = False) -> Checked:
         job=job, run=run, store=store, plugins=plugins, library=library, units=units, plan=plan
     )
     if resumes:
-        records.require_same_inputs(checked.identity(), run)
-        records.flag_changed_code(run, plugins)
+        resuming.require_same_inputs(checked.identity(), run)
+        resuming.flag_changed_code(run, plugins)
     try:
         store.open()
     except TrackerDownError:

@@ -14,9 +14,10 @@ import psutil
 from reap_ray.common.errors import ReapError, first_line
 from reap_ray.common.progress import log
 from reap_ray.config.schema import Job
+from reap_ray.runs import resuming
 from reap_ray.runs.folder import RunFolder, State
 from reap_ray.runs.locking import exclusive
-from reap_ray.runtime import cluster, records
+from reap_ray.runtime import cluster
 from reap_ray.runtime.analyze import run_analysis
 from reap_ray.runtime.preflight import Checked, preflight, require_visible, require_writable
 from reap_ray.runtime.resources import Plan, plan_resources
@@ -38,14 +39,14 @@ def run_job(job: Job, *, fresh: bool = False) -> RunFolder:
         log.info(f"Running {job.name} on {checked.plan.describe(job.trains)}")
         cluster.connect(checked.plugins)
         if fresh:
-            records.move_aside(run)
+            resuming.move_aside(run)
         marks = [
             job.selected_on_target,
             job.sweep.select_on_target if job.kind == "sweep" else None,
         ]
-        marks += [inputs.backbone.origin.get("selected_on_target") for _, inputs in checked.units]
+        marks += [inputs.backbone.origin.selected_on_target for _, inputs in checked.units]
         marked = next(filter(None, marks), None)
-        records.begin(job, run, checked.identity(), checked.plugins, selected_on_target=marked)
+        resuming.begin(job, run, checked.identity(), checked.plugins, selected_on_target=marked)
         mirror.start()
         try:
             _until_signalled(partial(_execute, checked), partial(_stop, run, mirror))

@@ -7,16 +7,16 @@ from typing import Any
 import torch
 from ray import tune
 
+from reap_ray.backbones.backbone import Backbone
+from reap_ray.backbones.encoder import Encoder
 from reap_ray.common.errors import ReapError, first_line
 from reap_ray.common.progress import Progress, log
 from reap_ray.config.schema import Job
 from reap_ray.data.image_set import ImageSet
-from reap_ray.fewshot.episodes import Protocol, sample_episodes
-from reap_ray.fewshot.finetune import FineTuner
-from reap_ray.fewshot.frozen import extract_features
-from reap_ray.fewshot.store import RowStore
-from reap_ray.model.backbone import Backbone
-from reap_ray.model.encoder import Encoder
+from reap_ray.evaluation.cache import RowStore
+from reap_ray.evaluation.episodes import EpisodeSpec, sample_episodes
+from reap_ray.evaluation.finetune import FineTuner
+from reap_ray.evaluation.frozen import extract_features
 from reap_ray.runtime import cluster
 from reap_ray.runtime.resources import Plan
 from reap_ray.runtime.sharing import Shared
@@ -28,10 +28,10 @@ class Shard:
     backbone: Backbone
     images: ImageSet
     rows: range
-    """Images, or with a protocol episodes."""
+    """Images, or with a spec episodes."""
     stores: dict[str, RowStore]
     """By setting, or under `features`."""
-    protocol: Protocol | None = None
+    spec: EpisodeSpec | None = None
 
 
 class _ShardActor(ReusedActor):
@@ -57,7 +57,7 @@ class _ShardActor(ReusedActor):
         if weights not in self._encoders:
             self._encoders[weights] = Encoder(shard.backbone).to(self._plan.device).eval()
         encoder = self._encoders[weights]
-        if shard.protocol is None:
+        if shard.spec is None:
             threads = int(self._plan.actor["CPU"])
             features = extract_features(
                 encoder, shard.images, shard.rows, job.eval.batch_size, threads
@@ -67,7 +67,7 @@ class _ShardActor(ReusedActor):
         tuner, size = FineTuner(encoder, shard.images, job), job.finetune.episodes_per_batch
         parts = [
             tuner.predict(
-                sample_episodes(shard.images, shard.protocol, range(start, start + size)),
+                sample_episodes(shard.images, shard.spec, range(start, start + size)),
                 list(shard.stores),
             )
             for start in shard.rows[::size]
@@ -80,7 +80,7 @@ class _Watcher(tune.Stopper):
     """Shows progress, and ends the whole run at the first error."""
 
     def __init__(self, shards: list[Shard], name: str) -> None:
-        self._sizes = [(shard.protocol is None, len(shard.rows)) for shard in shards]
+        self._sizes = [(shard.spec is None, len(shard.rows)) for shard in shards]
         self._name = name
         self._progress: dict[bool, Progress] = {}
         self._seen: set[int] = set()

@@ -3,14 +3,14 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from reap_ray.analysis.perturbation import measure_perturbation
+from reap_ray.analysis.noise_effect import measure_perturbation
 from reap_ray.analysis.selection_sheet import selection_sheet
+from reap_ray.backbones.backbone import Backbone
+from reap_ray.backbones.encoder import Encoder
 from reap_ray.common.figures import png_bytes
 from reap_ray.common.progress import log
 from reap_ray.config.schema import Job
 from reap_ray.data.batches import spread_crops
-from reap_ray.model.backbone import Backbone
-from reap_ray.model.encoder import Encoder
 from reap_ray.runs.folder import RunFolder
 from reap_ray.runs.statistics import Row
 from reap_ray.runtime.evaluation import Subject, evaluate
@@ -57,7 +57,7 @@ class SourceRun:
         final = start
         if job.trains:
             final = Backbone.read(self.run.weights)
-            final = replace(final, origin=final.origin | {"weights": str(self.run)})
+            final = replace(final, origin=final.origin.updated(weights=str(self.run)))
         scored = [("results", final, target) for target in job.eval.targets]
         if is_trial and job.data.val:
             scored.append(("validation", final, job.data.val))
@@ -68,8 +68,8 @@ class SourceRun:
             for section, backbone, target in scored
         ]
         sections: dict[str, list[Row]] = evaluate(job, subjects, self.run, self.replan())
-        marked = job.selected_on_target or final.origin.get("selected_on_target")
+        marked = job.selected_on_target or final.origin.selected_on_target
         for row in sections["results"] if marked else []:
             row["selected_on_target"] = marked
-        model = final.origin | {"image_size": final.architecture.image_size}
+        model = final.origin.stored() | {"image_size": final.architecture.image_size}
         return sections | {"model": model, "selected_on_target": marked}

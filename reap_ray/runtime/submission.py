@@ -13,10 +13,10 @@ from reap_ray.common.errors import InputError, first_line
 from reap_ray.common.location import is_uri
 from reap_ray.common.progress import log
 from reap_ray.common.text import redact
-from reap_ray.config.plugins import check_plugins
 from reap_ray.config.recipe import job_text, redacted
 from reap_ray.config.schema import Job
 from reap_ray.config.trials import representative_trials
+from reap_ray.kinds.plugins import check_plugins
 from reap_ray.runs.provenance import COMMIT_VARIABLE, PACKAGE, code_commit
 
 _POLL_SECONDS = 2

@@ -13,8 +13,9 @@ from ray.tune.schedulers import ASHAScheduler
 from reap_ray.common.errors import ReapError
 from reap_ray.common.keys import content_key
 from reap_ray.common.progress import Progress, log
+from reap_ray.config.identity import training_recipe
 from reap_ray.config.loading import with_values
-from reap_ray.config.recipe import job_text, training_recipe
+from reap_ray.config.recipe import job_text
 from reap_ray.config.schema import Distribution, Job
 from reap_ray.config.trials import fixed_points, trial_jobs
 from reap_ray.report.writing import write_report

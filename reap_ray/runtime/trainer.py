@@ -11,16 +11,16 @@ import torch
 from ray.train.backend import BackendConfig
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
+from reap_ray.backbones.encoder import Encoder
 from reap_ray.common.errors import ReapError, first_line
 from reap_ray.common.progress import log, log_to_stderr
 from reap_ray.config.schema import Job
-from reap_ray.fewshot.episodes import sample_episodes
-from reap_ray.fewshot.frozen import extract_features, predict_frozen
-from reap_ray.fewshot.heads import Head
-from reap_ray.model.encoder import Encoder
+from reap_ray.evaluation.episodes import sample_episodes
+from reap_ray.evaluation.frozen import extract_features, predict_frozen
+from reap_ray.heads.prototypes import Head
 from reap_ray.runs.folder import RunFolder
 from reap_ray.runtime import cluster
-from reap_ray.runtime.inputs import Inputs, protocol_of
+from reap_ray.runtime.inputs import Inputs, spec_of
 from reap_ray.runtime.resources import Plan
 from reap_ray.runtime.sharing import Shared, scratch_storage
 from reap_ray.runtime.train_entry import OneMachineConfig, QuietController, enter
@@ -106,8 +106,8 @@ class _Assignment:
             encoder, val, mine, job.eval.batch_size, threads
         )
         features = group.sum_(features.to(group.device)).cpu()
-        protocol = protocol_of(job, job.val_shots)
-        episodes = sample_episodes(val, protocol, range(job.train.val_episodes))
+        spec = spec_of(job, job.val_shots)
+        episodes = sample_episodes(val, spec, range(job.train.val_episodes))
         predictions = predict_frozen(features, episodes, Head(job.eval), transductive=False)
         return float(episodes.accuracies(predictions).mean())
 

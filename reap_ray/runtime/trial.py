@@ -14,13 +14,14 @@ from reap_ray.common.errors import InputError, ReapError
 from reap_ray.common.keys import content_key
 from reap_ray.common.progress import log, log_to_stderr
 from reap_ray.common.text import redact
-from reap_ray.config.plugins import check_plugins
-from reap_ray.config.recipe import has_grown, redacted, training_recipe
+from reap_ray.config.identity import has_grown, training_recipe
+from reap_ray.config.recipe import redacted
 from reap_ray.config.schema import Job
 from reap_ray.config.trials import Point, rounded, trial_jobs
+from reap_ray.kinds.plugins import check_plugins
+from reap_ray.runs import resuming
 from reap_ray.runs.folder import RunFolder
 from reap_ray.runs.locking import exclusive
-from reap_ray.runtime import records
 from reap_ray.runtime.inputs import Library
 from reap_ray.runtime.resources import Capacity, plan_resources
 from reap_ray.runtime.source import SourceRun
@@ -107,7 +108,7 @@ class TrialActor(ReusedActor):
         plugins: list[Path] = check_plugins(trial)
         facts = {"point": point.label, "arm": point.arm, "values": redacted(point.values)}
         marked = trial.selected_on_target
-        records.begin(trial, run, inputs.identity(), plugins, **facts, selected_on_target=marked)
+        resuming.begin(trial, run, inputs.identity(), plugins, **facts, selected_on_target=marked)
         plan = plan_resources(trial, sweep.capacity, sweep.trial_count)
         source = SourceRun(trial, inputs, run, lambda: plan)
         pruned = run.read("status").get("pruned")

@@ -15,11 +15,11 @@ from typing import Any
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, Run, RunTag, ViewType
 
+from reap_ray.backbones.backbone import Backbone
+from reap_ray.backbones.export import can_export, export_for_timm
 from reap_ray.common.errors import first_line
 from reap_ray.common.location import Location
 from reap_ray.common.progress import log
-from reap_ray.model.backbone import Backbone
-from reap_ray.model.weights.export import can_export, export_for_timm
 from reap_ray.runs.folder import RunFolder
 from reap_ray.tracking import entries
 from reap_ray.tracking.store import BACKBONE_ARTIFACT, Store

@@ -9,7 +9,7 @@ import mlflow
 import pandas as pd
 
 from reap_ray import __version__
-from reap_ray.fewshot.classifier import Classifier
+from reap_ray.classifier.classifier import Classifier
 from reap_ray.tracking.store import Store
 
 _SHORTEST_ENCODED_IMAGE = 64

@@ -10,12 +10,13 @@ from filelock import FileLock
 from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
 
+from reap_ray.backbones.backbone import Backbone
+from reap_ray.backbones.sources import load_backbone
 from reap_ray.common.errors import InputError, first_line
 from reap_ray.common.location import Location, is_uri
 from reap_ray.common.text import redact
-from reap_ray.config.schema import BackboneConfig, Job
-from reap_ray.model.backbone import Backbone
-from reap_ray.model.weights.loading import load_backbone
+from reap_ray.config.schema import Job
+from reap_ray.config.source_stage import BackboneConfig
 
 BACKBONE_ARTIFACT = "backbone"
 _SQLITE = "sqlite:///"
@@ -117,4 +118,4 @@ def load_any_backbone(config: BackboneConfig, job: Job) -> Backbone:
                 "Give the id of a finished source run, and the tracker that holds it."
             ) from None
         backbone = load_backbone(config.model_copy(update={"weights": folder}))
-    return replace(backbone, origin=backbone.origin | {"weights": config.weights})
+    return replace(backbone, origin=backbone.origin.updated(weights=config.weights))

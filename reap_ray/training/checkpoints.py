@@ -3,9 +3,9 @@
 import hashlib
 from typing import Any
 
+from reap_ray.backbones.backbone import pack_tensors, unpack_tensors
 from reap_ray.common.errors import ReapError, first_line
 from reap_ray.common.progress import log
-from reap_ray.model.backbone import pack_tensors, unpack_tensors
 from reap_ray.runs.folder import FORMAT, RunFolder
 from reap_ray.training.state import TrainState
 

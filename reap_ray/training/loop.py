@@ -4,18 +4,19 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 
+from reap_ray.backbones.backbone import Backbone
+from reap_ray.backbones.encoder import Encoder
 from reap_ray.common.errors import ReapError
 from reap_ray.common.progress import Progress, log
-from reap_ray.config.recipe import training_recipe
+from reap_ray.config.identity import training_recipe
 from reap_ray.config.schema import Job
 from reap_ray.data.image_set import ImageSet
-from reap_ray.model.backbone import Backbone
-from reap_ray.model.encoder import Encoder
 from reap_ray.runs.folder import RunFolder
-from reap_ray.training.batches import SourceBatches
+from reap_ray.runs.origin import Origin
 from reap_ray.training.checkpoints import Checkpoints
 from reap_ray.training.curves import Curves, describe, warn_if_at_chance
 from reap_ray.training.group import Group
+from reap_ray.training.sampling import SourceBatches
 from reap_ray.training.state import TrainState
 from reap_ray.training.step import Stepper
 
@@ -92,20 +93,20 @@ def _validate(state: TrainState, job: Job, validate: Callable[[Encoder], float])
     log.info(f"{job.name}: epoch {point['train/epoch']:.0f}, validation accuracy {accuracy:.2f}")
     if job.train.select == "best" and (state.best is None or accuracy > state.best["accuracy"]):
         state.best = {"epoch": point["train/epoch"], "accuracy": accuracy}
-        state.best_weights = state.model.encoder.to_backbone({}).tensors
+        state.best_weights = state.model.encoder.to_backbone(Origin(weights=job.name)).tensors
 
 
 def _chosen_weights(
     state: TrainState, job: Job, start: Backbone, source: ImageSet, epoch: int
 ) -> Backbone:
-    origin = start.origin | {
-        "weights": job.name,
-        "started_from": start.origin["weights"],
-        "epoch": int(state.best["epoch"]) if state.best else epoch,
-        "recipe": training_recipe(job),
-        "noise_std": abs(state.model.perturbed.tau.item()),
-        "source": source.summary(),
-        "selected_on_target": job.selected_on_target or start.origin.get("selected_on_target"),
-    }
+    origin = start.origin.updated(
+        weights=job.name,
+        started_from=start.origin.weights,
+        epoch=int(state.best["epoch"]) if state.best else epoch,
+        recipe=training_recipe(job),
+        noise_std=abs(state.model.perturbed.tau.item()),
+        source=source.summary(),
+        selected_on_target=job.selected_on_target or start.origin.selected_on_target,
+    )
     last = state.model.encoder.to_backbone(origin)
     return replace(last, tensors=state.best_weights) if state.best else last

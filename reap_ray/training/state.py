@@ -6,11 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from reap_ray.backbones.backbone import Backbone
+from reap_ray.backbones.encoder import Encoder
 from reap_ray.common.draws import Draws
 from reap_ray.config.schema import Job
-from reap_ray.model.backbone import Backbone
-from reap_ray.model.encoder import Encoder
-from reap_ray.model.perturbation import PerturbedEncoder, with_learnable_registers
+from reap_ray.methods.reap.perturbation import PerturbedEncoder, with_learnable_registers
 
 
 class SourceModel(nn.Module):

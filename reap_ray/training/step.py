@@ -10,8 +10,8 @@ from reap_ray.common.devices import autocast, explain_out_of_memory
 from reap_ray.common.draws import Draws
 from reap_ray.common.keys import derive_seed
 from reap_ray.config.schema import Job
-from reap_ray.training.batches import Batch
 from reap_ray.training.group import Group
+from reap_ray.training.sampling import Batch
 from reap_ray.training.state import TrainState
 
 

@@ -3,8 +3,8 @@ import torch
 
 from reap_ray import cls_attention, domain_cka, measure_perturbation, selection_sheet, sharpness
 from reap_ray.analysis.cka import linear_cka
+from reap_ray.backbones.encoder import Encoder
 from reap_ray.data.batches import load_crops
-from reap_ray.model.encoder import Encoder
 from tests.support import backbone_of, tiny_vit
 
 

@@ -14,7 +14,7 @@ from reap_ray.config.recipe import job_text
 from reap_ray.data.packs import write_pack
 from reap_ray.runs.folder import RunFolder
 from reap_ray.runs.locking import exclusive
-from reap_ray.runtime.records import move_aside
+from reap_ray.runs.resuming import move_aside
 from reap_ray.runtime.runner import run_job
 from tests.support import reap, write
 

@@ -8,10 +8,10 @@ import pytest
 import torch
 
 from reap_ray import Classifier, InputError, load_encoder, open_images
+from reap_ray.backbones.sources import load_backbone
 from reap_ray.common.location import Location
 from reap_ray.config.loading import with_values
-from reap_ray.config.schema import BackboneConfig
-from reap_ray.model.weights.loading import load_backbone
+from reap_ray.config.source_stage import BackboneConfig
 from reap_ray.report.writing import write_report
 from reap_ray.runs.folder import RunFolder
 from reap_ray.training.group import Group

@@ -13,9 +13,9 @@ from ray.job_submission import JobSubmissionClient
 
 from cluster.local.services import free_port, kill_tree, mlflow_server, ray_head, ray_node
 from reap_ray import InputError
+from reap_ray.backbones.backbone import Backbone
 from reap_ray.common.errors import ReapError
 from reap_ray.config.loading import with_values
-from reap_ray.model.backbone import Backbone
 from reap_ray.runs.folder import RunFolder
 from reap_ray.runtime import cluster
 from reap_ray.runtime.runner import run_job

@@ -9,10 +9,10 @@ import torch
 from safetensors.torch import load_file
 
 from reap_ray import InputError, load_encoder
+from reap_ray.backbones.backbone import Backbone
 from reap_ray.common.errors import ReapError
 from reap_ray.common.location import Location
 from reap_ray.config.loading import with_values
-from reap_ray.model.backbone import Backbone
 from reap_ray.runs.folder import RunFolder
 from reap_ray.runs.statistics import episode_accuracies
 from reap_ray.runtime.dry_run import check_job

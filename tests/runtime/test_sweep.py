@@ -1,7 +1,7 @@
 import pytest
 
+from reap_ray.config.identity import recipe_of
 from reap_ray.config.loading import load_job, with_values
-from reap_ray.config.recipe import recipe_of
 from reap_ray.runtime.runner import run_job
 
 pytestmark = pytest.mark.usefixtures("on_cluster")

@@ -4,13 +4,13 @@ import signal
 import pytest
 import torch
 
+from reap_ray.backbones.backbone import Backbone
 from reap_ray.common.errors import ReapError
 from reap_ray.common.location import Location
-from reap_ray.model.backbone import Backbone
 from reap_ray.runs.folder import RunFolder
-from reap_ray.training.batches import SourceBatches
 from reap_ray.training.group import Group
 from reap_ray.training.loop import train
+from reap_ray.training.sampling import SourceBatches
 from tests.support import needs_cuda, same_tensors
 
 CPU = torch.device("cpu")
@@ -88,7 +88,7 @@ def test_the_best_epoch_survives_a_resume(fit):
     scores, changes = iter([50.0, 70.0, 60.0]), {"train.epochs": 3, "train.select": "best"}
     fit("a", changes, until=2, validate=lambda _: next(scores))
     run = fit("a", changes, validate=lambda _: next(scores))
-    assert Backbone.read(run.weights).origin["epoch"] == 2
+    assert Backbone.read(run.weights).origin.epoch == 2
     assert same_tensors(weights(run), weights(fit("b", {"train.epochs": 2})))
 
 

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import pytest
 import torch
 
+from reap_ray.backbones.backbone import LEARNED_REGISTERS
 from reap_ray.config.loading import bundled_jobs, load_job, with_values
 from reap_ray.config.trials import representative_trials
-from reap_ray.model.backbone import LEARNED_REGISTERS
-from reap_ray.training.batches import SourceBatches
 from reap_ray.training.group import Group
+from reap_ray.training.sampling import SourceBatches
 from reap_ray.training.state import TrainState
 from reap_ray.training.step import Stepper
 from tests.support import backbone_of, tiny_vit
@@ -38,7 +38,7 @@ class Step:
 
     @property
     def learned(self):
-        return self.state.model.encoder.to_backbone({}).tensors.get(LEARNED_REGISTERS)
+        return self.state.model.encoder.to_backbone(BACKBONE.origin).tensors.get(LEARNED_REGISTERS)
 
 
 @pytest.fixture

@@ -1,0 +1,1 @@
+"""Weights in and out, and the encoders that run them."""

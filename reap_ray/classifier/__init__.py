@@ -1,0 +1,1 @@
+"""A saved classifier for a user's own classes."""

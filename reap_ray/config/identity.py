@@ -1,0 +1,93 @@
+"""Which keys make two jobs the same, whatever release wrote them.
+
+Stored runs and caches are named by hashes of these keys. So a key that format 1 lacks counts only
+when it is not at its default, and adding a key changes no stored name.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from pydantic.fields import FieldInfo
+
+from reap_ray.config.loading import FIELDS
+from reap_ray.config.recipe import flatten
+from reap_ray.config.roles import GROWS, Role
+from reap_ray.config.schema import Job
+
+# Never extend this.
+_FORMAT_1 = {
+    "": "kind seed episode_seed selected_on_target",
+    "backbone.": "weights image_size architecture heads",
+    "method.": """registers register_kind register_depth noise_std learn_noise_std replace_ratio
+        anchor_ratio descriptor selection threshold fill block noise_tokens""",
+    "data.": "source val bad_images",
+    "train.": """epochs batch_size optimizer backbone_lr head_lr weight_decay augment select
+        val_episodes precision""",
+    "eval.": "targets ways shots queries episodes settings head refine_rounds",
+    "finetune.": """episodes steps registers register_kind register_init register_lr head_lr
+        backbone_lr views episodes_per_batch precision""",
+    "sweep.": """grid arms space search samples seeds asha grace_epochs reduction_factor
+        select_on_target""",
+    "analyze.": "models images attention_images bootstrap noise_levels draws",
+}
+_ALWAYS_COUNTED = {prefix + name for prefix, names in _FORMAT_1.items() for name in names.split()}
+
+
+def _field(key: str) -> FieldInfo:
+    """An argument of a plugin, such as `method.fill_args.std`, has the role of its holder."""
+    return FIELDS[".".join(key.split(".")[:2])]
+
+
+def role_of(key: str) -> Role:
+    (role,) = (mark for mark in _field(key).metadata if isinstance(mark, Role))
+    return role
+
+
+def grows(key: str) -> bool:
+    return GROWS in _field(key).metadata
+
+
+def _counted(job: Job, wanted: Callable[[str], bool]) -> dict[str, Any]:
+    return {
+        key: value
+        for key, value in flatten(job).items()
+        if wanted(key)
+        and (key in _ALWAYS_COUNTED or key not in FIELDS or value != FIELDS[key].default)
+    }
+
+
+def recipe_of(job: Job) -> dict[str, Any]:
+    """The keys that decide a job's results."""
+    return _counted(job, lambda key: role_of(key) is not Role.OPERATES)
+
+
+def training_recipe(job: Job) -> dict[str, Any]:
+    """The keys that decide a job's trained weights."""
+    roles = {Role.TRAINS, Role.VALIDATES} if job.train.select == "best" else {Role.TRAINS}
+    return _counted(job, lambda key: role_of(key) in roles)
+
+
+def section_recipe(job: Job, section: str) -> dict[str, Any]:
+    """The keys of one section that decide each piece of its work, however many pieces run."""
+    return {
+        key.removeprefix(f"{section}."): value
+        for key, value in recipe_of(job).items()
+        if key.startswith(f"{section}.") and not grows(key)
+    }
+
+
+def recipe_differences(stored: Job, wanted: Job) -> list[str]:
+    """The changes that forbid resuming `stored` as `wanted`."""
+    before, after = flatten(stored), flatten(wanted)
+    return [
+        f"{key}: {before.get(key)} -> {after.get(key)}"
+        for key in dict.fromkeys([*before, *after])
+        if role_of(key) is not Role.OPERATES
+        and before.get(key) != after.get(key)
+        and not (grows(key) and after[key] > before[key])
+    ]
+
+
+def has_grown(stored: Job, wanted: Job) -> bool:
+    before, after = flatten(stored), flatten(wanted)
+    return any(grows(key) and value > before[key] for key, value in after.items())

@@ -1,0 +1,106 @@
+"""The job keys of the source stage: the backbone, the method and its training."""
+
+from typing import Any, Literal, Self
+
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
+
+from reap_ray.config.fields import Auto, Precision, Section, Text
+from reap_ray.config.roles import Grows, Operates, Trains
+
+
+class BackboneConfig(Section):
+    weights: Trains[Text] = "vit_small_patch16_224.dino"
+    """A timm name, a Hugging Face id, a file, a finished run's folder or its `runs:/ID` URI."""
+    image_size: Trains[PositiveInt | None] = None
+    """Side in pixels, a multiple of the patch size. Null: that of a run or export, else 224."""
+    architecture: Trains[str | None] = None
+    """A timm name that gives a bare file its heads, activation, mean and std."""
+    heads: Trains[PositiveInt | None] = None
+    """Attention heads, where the width does not settle them."""
+
+
+class MethodConfig(Section):
+    registers: Trains[NonNegativeInt] = 16
+    """Tokens appended to each image in source training."""
+    register_kind: Trains[Literal["random", "learnable"]] = "random"
+    """Random registers are dropped after training; learnable ones stay in the model."""
+    register_depth: Trains[Literal["shallow", "deep"]] = "shallow"
+    """Deep registers are replaced before every block."""
+    noise_std: Trains[NonNegativeFloat] = 0.1
+    """The starting value of τ."""
+    learn_noise_std: Trains[bool] = True
+    """Whether τ trains, at the backbone's rate."""
+    replace_ratio: Trains[float] = Field(0.7, ge=0, le=1)
+    """Share of the patches that is replaced."""
+    anchor_ratio: Trains[float] = Field(0.7, gt=0, le=1)
+    """Share of the patches that is drawn as anchors."""
+    descriptor: Trains[Literal["pixels", "mean"]] = "pixels"
+    """What patches are compared by: all their pixels less their mean, or their average pixel."""
+    selection: Trains[Text] = "cluster"
+    """`cluster`, `threshold`, `random` or `package.module:name`."""
+    selection_args: Trains[dict[str, Any]] = {}
+    """Arguments of your own selection rule."""
+    threshold: Trains[float] = Field(0.3, ge=-1, le=1)
+    """The cosine above which the `threshold` rule clusters a patch."""
+    fill: Trains[Text] = "noise"
+    """`noise`, `drop` or `package.module:name`."""
+    fill_args: Trains[dict[str, Any]] = {}
+    """Arguments of your own fill."""
+    block: Trains[NonNegativeInt] = 0
+    """The block before which patches are replaced and random registers appended."""
+    noise_tokens: Trains[PositiveInt | None] = None
+    """Compact noise: this many tokens stand for all noise tokens. Null: the exact method."""
+
+    @property
+    def random_registers(self) -> int:
+        return self.registers if self.register_kind == "random" else 0
+
+    @model_validator(mode="after")
+    def _noise_is_interchangeable(self) -> Self:
+        deep_noise = self.register_depth == "deep" and self.random_registers
+        if self.noise_tokens and (self.fill not in ("noise", "drop") or deep_noise):
+            raise ValueError(
+                "noise_tokens needs a built-in fill and shallow random registers; "
+                "set method.noise_tokens=null"
+            )
+        return self
+
+
+class TrainConfig(Section):
+    epochs: Trains[Grows[NonNegativeInt]] = 50
+    """Passes over the source. 0 keeps the starting weights."""
+    batch_size: Trains[PositiveInt] = 128
+    """Images per update, over all workers."""
+    micro_batch_size: Operates[PositiveInt | Auto] = "auto"
+    """Images per forward pass on one worker. Auto: 128 on a GPU, 32 on a CPU."""
+    optimizer: Trains[Literal["adam", "adamw"]] = "adam"
+    """Both run at constant rates."""
+    backbone_lr: Trains[NonNegativeFloat] = 1e-5
+    """Rate of the backbone and τ."""
+    head_lr: Trains[NonNegativeFloat] = 1e-3
+    """Rate of the source classifier and of learnable registers."""
+    weight_decay: Trains[NonNegativeFloat] = 0.0
+    """Applies to every parameter."""
+    augment: Trains[bool] = True
+    """Random resized crop, colour jitter and flip. False: the evaluation crop."""
+    select: Trains[Literal["last", "best"]] = "last"
+    """Keep the last epoch, or the best on `data.val`."""
+    val_episodes: Trains[PositiveInt] = 600
+    """Frozen episodes on `data.val` after each epoch."""
+    precision: Trains[Precision] = "auto"
+    """Auto: bfloat16 on a GPU that has it, else float32."""
+    compile: Operates[bool] = False
+    """Run the transformer blocks through `torch.compile`."""
+    checkpoint_steps: Operates[PositiveInt] = 1000
+    """Most steps between checkpoints."""
+    checkpoint_minutes: Operates[PositiveFloat] = 5.0
+    """Most minutes between checkpoints."""
+    log_steps: Operates[PositiveInt] = 10
+    """Steps per point of the training curves."""

@@ -1,0 +1,75 @@
+"""The job keys of the target stage: episodes, heads and fine-tuning."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveInt,
+    model_validator,
+)
+
+from reap_ray.config.fields import Auto, Distinct, Precision, Section, Text
+from reap_ray.config.roles import Grows, Operates, Scores, Validates
+from reap_ray.config.settings import Setting
+
+
+class EvalConfig(Section):
+    targets: Scores[Annotated[list[Text], Distinct]] = ["ChestX", "ISIC", "EuroSAT", "CropDiseases"]
+    """Data sets to score on."""
+    ways: Validates[int] = Field(5, ge=2, le=30_000)
+    """Classes per episode."""
+    shots: Validates[Annotated[list[PositiveInt], Distinct, Field(min_length=1)]] = [1, 5]
+    """Support images per class; each count is scored."""
+    queries: Validates[PositiveInt] = 15
+    """Query images per class."""
+    episodes: Scores[Grows[PositiveInt]] = 4000
+    """Episodes of the frozen settings."""
+    settings: Scores[Annotated[list[Setting], Distinct, Field(min_length=1)]] = [Setting.FROZEN]
+    """Any of `frozen`, `frozen-transductive`, `finetune`, `finetune-transductive`."""
+    head: Validates[Text] = "centred"
+    """`centred`, `euclidean` or `package.module:name`."""
+    head_args: Validates[dict[str, Any]] = {}
+    """Arguments of your own head."""
+    refine_rounds: Scores[NonNegativeInt | Auto] = 0
+    """Transductive rounds of pseudo-label refinement. Auto: 6 at one shot, else 1."""
+    batch_size: Operates[PositiveInt] = 64
+    """Images per forward pass when extracting features."""
+
+
+class FinetuneConfig(Section):
+    episodes: Scores[Grows[PositiveInt]] = 600
+    """Episodes of the fine-tuned settings."""
+    steps: Scores[NonNegativeInt] = 10
+    """Full-batch Adam steps on the support set."""
+    registers: Scores[NonNegativeInt] = 16
+    """Tokens added for the episode."""
+    register_kind: Scores[Literal["learnable", "random"]] = "learnable"
+    """Random registers are drawn at `method.noise_std` in each step and dropped for the queries."""
+    register_init: Scores[Literal["corner", "mean", "noise"]] = "corner"
+    """Start as the support's mean patch at the corner, or at the mean position, or as noise."""
+    register_lr: Scores[NonNegativeFloat] = 1e-3
+    """Rate of the learnable registers."""
+    head_lr: Scores[NonNegativeFloat] = 3e-4
+    """Rate of the episode's classifier."""
+    backbone_lr: Scores[NonNegativeFloat] = 1e-6
+    """Rate of the backbone; 0 freezes it."""
+    views: Scores[PositiveInt | None] = None
+    """Augmented views per support image, used in turn. Null: new in each step."""
+    episodes_per_batch: Scores[PositiveInt] = 1
+    """Episodes tuned together. Needs a frozen backbone."""
+    micro_batch_size: Operates[PositiveInt] = 32
+    """Images per forward pass."""
+    precision: Scores[Precision] = "auto"
+    """Auto: bfloat16 on a GPU that has it, else float32."""
+    shard_size: Operates[PositiveInt] = 10
+    """Episodes per stored unit of work."""
+
+    @model_validator(mode="after")
+    def _sharing_needs_a_frozen_backbone(self) -> Self:
+        if self.backbone_lr and self.episodes_per_batch > 1:
+            raise ValueError(
+                "episodes_per_batch needs a frozen backbone; set finetune.backbone_lr=0"
+            )
+        return self

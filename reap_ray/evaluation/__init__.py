@@ -1,0 +1,1 @@
+"""The target stage: features, episodes, fine-tuning and their scores."""

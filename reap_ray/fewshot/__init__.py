@@ -1,1 +1,0 @@
-"""The target stage: episodes, heads, fine-tuning and the saved classifier."""

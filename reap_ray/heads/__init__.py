@@ -1,0 +1,1 @@
+"""From support features to scores for the queries."""

@@ -1,0 +1,1 @@
+"""Source methods: what a backbone is trained with."""

@@ -1,0 +1,1 @@
+"""REAP: most patches replaced by noise, and random registers appended."""

@@ -1,1 +1,0 @@
-"""The encoder and the perturbation that REAP trains it with."""

@@ -1,1 +1,0 @@
-"""Pretrained weights, from wherever they are published."""
