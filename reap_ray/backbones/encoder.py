@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -12,6 +12,22 @@ from reap_ray.backbones.blocks import Attend, fused_attention, run_block
 from reap_ray.backbones.sources import load_backbone
 from reap_ray.config.source_stage import BackboneConfig
 from reap_ray.runs.origin import Origin
+
+
+class Stage(NamedTuple):
+    """What one depth of the model makes of a batch, in float32."""
+
+    summary: Tensor
+    """[batch, width]: the CLS token or, without one, the pooled feature."""
+    patches: Tensor
+    """[batch, n, width]: the patch tokens, or the cells of a feature map."""
+    name: str
+
+
+def evenly_spaced(total: int, count: int) -> list[int]:
+    """Up to `count` of the indices below `total`, ending with the last: 2, 5, 8, 11 of 12."""
+    count = min(count, total)
+    return [total * (part + 1) // count - 1 for part in range(count)]
 
 
 class Encoder(nn.Module):
@@ -41,6 +57,18 @@ class Encoder(nn.Module):
         return self.mean.device
 
     @property
+    def image_size(self) -> int:
+        return self.architecture.image_size
+
+    @property
+    def feature_width(self) -> int:
+        return self.architecture.width
+
+    @property
+    def takes_registers(self) -> bool:
+        return True
+
+    @property
     def prefix_length(self) -> int:
         """Tokens before the patches."""
         learned = 0 if self.learned_registers is None else self.learned_registers.shape[1]
@@ -57,6 +85,22 @@ class Encoder(nn.Module):
         """
         tokens = self.embed(images)
         return self.features(tokens if extra is None else torch.cat([tokens, extra], dim=1))
+
+    def stages(self, images: Tensor, count: int, extra: Tensor | None = None) -> list[Stage]:
+        """`count` evenly spaced blocks, from one pass. The last one's summary is the feature."""
+        depth, tokens, stages, done = self.architecture.depth, self.embed(images), [], 0
+        patches = slice(self.prefix_length, tokens.shape[1])
+        tokens = tokens if extra is None else torch.cat([tokens, extra], dim=1)
+        for index in evenly_spaced(depth, count):
+            tokens = self.run_blocks(tokens, range(done, index + 1), whole=True)
+            done = index + 1
+            normed = (
+                self.vit.norm(tokens)
+                if done == depth
+                else nn.functional.layer_norm(tokens, tokens.shape[-1:])
+            ).float()
+            stages.append(Stage(normed[:, 0], normed[:, patches], f"block {done}"))
+        return stages
 
     def normalise(self, images: Tensor) -> Tensor:
         images = images.to(self.device, non_blocking=True)
@@ -79,8 +123,9 @@ class Encoder(nn.Module):
         key_bias: Tensor | None = None,
         attend: Attend = fused_attention,
         before_block: Callable[[int, Tensor], Tensor] | None = None,
+        whole: bool = False,
     ) -> Tensor:
-        """The last block returns just the CLS row, since nothing reads the others."""
+        """Unless `whole`, the last block returns just the CLS row."""
         for index in blocks:
             if index and self.learned_registers is not None and len(self.learned_registers) > 1:
                 fresh = self.learned_registers[index].expand(len(tokens), -1, -1)
@@ -88,7 +133,7 @@ class Encoder(nn.Module):
                 tokens = torch.cat([tokens[:, :own], fresh, tokens[:, self.prefix_length :]], dim=1)
             if before_block:
                 tokens = before_block(index, tokens)
-            is_last = index == self.architecture.depth - 1
+            is_last = not whole and index == self.architecture.depth - 1
             tokens = self._run_block(self.vit.blocks[index], tokens, is_last, key_bias, attend)
         return tokens
 

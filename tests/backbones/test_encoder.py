@@ -53,6 +53,19 @@ def test_forward_and_backward_equal_plain_timm(family):
         )
 
 
+@pytest.mark.parametrize(("count", "blocks"), [(1, [6]), (3, [2, 4, 6]), (9, [1, 2, 3, 4, 5, 6])])
+def test_stages_are_evenly_spaced_blocks_that_end_with_the_feature(count, blocks):
+    vit = tiny_vit(depth=6, reg_tokens=2)
+    encoder = Encoder(backbone_of(vit))
+    stages = encoder.stages(IMAGES, count)
+    assert [stage.name for stage in stages] == [f"block {block}" for block in blocks]
+    torch.testing.assert_close(stages[-1].summary, encoder(IMAGES))
+    torch.testing.assert_close(stages[-1].patches, vit.forward_features(IMAGES)[:, 3:])
+    inner = vit.forward_intermediates(IMAGES, output_fmt="NLC", intermediates_only=True)
+    for stage, block in zip(stages[:-1], blocks, strict=False):
+        torch.testing.assert_close(stage.patches, F.layer_norm(inner[block - 1], [32]))
+
+
 def test_reap_equals_a_plain_loop_over_timms_blocks():
     vit = tiny_vit()
     model, tau = perturbed(backbone_of(vit), registers=3), torch.tensor(0.1, requires_grad=True)
