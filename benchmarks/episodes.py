@@ -15,7 +15,7 @@ from reap_ray.config.target_stage import EvalConfig
 from reap_ray.data.image_set import ImageSet
 from reap_ray.evaluation.episodes import EpisodeSpec, sample_episodes
 from reap_ray.evaluation.frozen import predict_frozen
-from reap_ray.heads.prototypes import Head
+from reap_ray.heads.registry import load_head
 
 _EPISODES = 4000
 
@@ -47,7 +47,9 @@ def run(options: Options) -> list[Result]:
 
     def batched() -> object:
         episodes = sample_episodes(images, spec, range(_EPISODES))
-        return episodes.accuracies(predict_frozen(features, episodes, Head(EvalConfig()), False))
+        return episodes.accuracies(
+            predict_frozen(features, episodes, load_head(EvalConfig()), False)
+        )
 
     cases = {"loop": lambda: episode_loop(features, labels, _EPISODES), "batched": batched}
     if find_spec("easyfsl"):

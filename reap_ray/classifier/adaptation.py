@@ -21,7 +21,7 @@ from reap_ray.data.image_set import ImageSet
 from reap_ray.data.opening import open_images
 from reap_ray.evaluation.finetune import FineTuner, Tuned
 from reap_ray.evaluation.frozen import extract_features
-from reap_ray.heads.prototypes import HEADS, Prototypes
+from reap_ray.heads.registry import HEADS, load_head
 
 _MOST_LEFT_OUT_SINGLY = 1000
 
@@ -101,7 +101,7 @@ def _held_out_parts(labels: Tensor, folds: int | None) -> list[Tensor]:
 
 class _Frozen:
     def __init__(self, encoder: Encoder, images: ImageSet, job: Job, fits: int) -> None:
-        self._encoder, self._images, self._head = encoder, images, job.eval.head
+        self._encoder, self._images, self._head = encoder, images, load_head(job.eval)
         progress, parts = Progress("Extracting features", len(images)), []
         for chunk in torch.arange(len(images)).split(4 * job.eval.batch_size):
             parts.append(extract_features(encoder, images, chunk.tolist(), job.eval.batch_size))
@@ -111,7 +111,7 @@ class _Frozen:
     def fit(self, indices: Tensor) -> Tuned:
         labels = torch.from_numpy(self._images.labels)[indices]
         ways = len(self._images.counts)
-        head = Prototypes.fit(self._features[:, indices], labels, ways, self._head)
+        head = self._head.fit(self._features[:, indices], labels, ways)
         return Tuned(self._encoder, self._features[:, :0], head)
 
     def features(self, tuned: Tuned, indices: Tensor) -> Tensor:

@@ -18,7 +18,9 @@ from reap_ray.config.settings import Setting
 from reap_ray.data.image_set import ImageSet
 from reap_ray.evaluation.episodes import Episodes
 from reap_ray.evaluation.views import CLEAN, Views
-from reap_ray.heads.prototypes import Head, Prototypes, Task
+from reap_ray.heads.interface import Task
+from reap_ray.heads.prototypes import Centred, NearestMean, Prototypes
+from reap_ray.heads.registry import load_head
 
 _JITTER = 0.003  # of the starting token's scale: enough to tell the registers apart
 
@@ -36,7 +38,10 @@ class FineTuner:
     def __init__(self, encoder: Encoder, images: ImageSet, job: Job) -> None:
         self._encoder = encoder.requires_grad_(False)
         self._job, self._config = job, job.finetune
-        self._views = Views(images, encoder.architecture.image_size, job.seed)
+        self._views = Views(images, encoder.image_size, job.seed)
+        self._head = load_head(job.eval)
+        # The loss needs class means to train. Any other head is fitted to the tuned features.
+        self._trained = self._head if isinstance(self._head, NearestMean) else Centred()
 
     def predict(self, episodes: Episodes, settings: list[Setting]) -> dict[Setting, Tensor]:
         """Each setting's predicted ways, [E, queries], from one round of tuning."""
@@ -47,16 +52,15 @@ class FineTuner:
             self.features(tuned.encoder, tuned.registers, part)
             for part in (episodes.support, episodes.query)
         )
-        task, head = (
-            Task(support=support, support_labels=labels, query=query, ways=ways),
-            Head(self._job.eval),
-        )
-        return {
-            setting: head.scores(replace(task, transductive=setting.transductive), tuned.head)
-            .argmax(dim=-1)
-            .cpu()
-            for setting in settings
-        }
+        task, predictions = Task(support=support, support_labels=labels, query=query, ways=ways), {}
+        for setting in settings:
+            task = replace(task, transductive=setting.transductive)
+            if isinstance(self._head, NearestMean):
+                scores = self._head.tuned_scores(task, tuned.head)
+            else:
+                scores = self._head.scores(task)
+            predictions[setting] = scores.argmax(dim=-1).cpu()
+        return predictions
 
     def tune(
         self,
@@ -74,7 +78,7 @@ class FineTuner:
             encoder = copy.deepcopy(encoder).requires_grad_(True)
         registers = self._start_registers(support, draws)
         features = self.features(encoder, registers, support)
-        head = Prototypes.fit(features, labels, ways, self._job.eval.head)
+        head = self._trained.fit(features, labels, ways)
         groups = [
             {"params": [registers.requires_grad_(registers.numel() > 0)], "lr": config.register_lr},
             {"params": [head.means.requires_grad_()], "lr": config.head_lr},

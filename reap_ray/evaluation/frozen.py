@@ -10,7 +10,7 @@ from reap_ray.common.devices import explain_out_of_memory
 from reap_ray.data.batches import crop_batches
 from reap_ray.data.image_set import ImageSet
 from reap_ray.evaluation.episodes import Episodes
-from reap_ray.heads.prototypes import Head, Task
+from reap_ray.heads.interface import Head, Task
 
 # Few enough for a batch of episodes to stay in the processor's cache.
 _FEATURES_PER_BATCH = 4000

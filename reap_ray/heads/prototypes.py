@@ -1,80 +1,46 @@
-"""From support features to scores for the queries, for many episodes at once."""
+"""The nearest class mean: the paper's Eq. 2, and the centred form that its code runs."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import ClassVar
 
 import torch
+from pydantic import PrivateAttr
 from torch import Tensor
 from torch.nn import functional as F
 
-from reap_ray.common.errors import InputError
-from reap_ray.config.plugins import load_plugin
-from reap_ray.config.target_stage import EvalConfig
+from reap_ray.config.fields import Auto
+from reap_ray.heads.geometry import class_means, class_shares, lengths, unit
+from reap_ray.heads.interface import LOGIT_SCALE, FittedHead, Task
+from reap_ray.heads.interface import Head as _Head
 
-HEADS = ("centred", "euclidean")
-LOGIT_SCALE = 10.0
 _REFINE_SCALE = 40.0
 _REFINE_THRESHOLD = 0.225
 _ROUNDING = 1e-7  # below this, a squared distance between unit vectors is float32 noise
 
 
-@dataclass(frozen=True, kw_only=True)
-class Task:
-    """E episodes as a head sees them. It returns scores [E, queries, ways]; the highest wins."""
-
-    support: Tensor
-    """[E, supports, width]"""
-    support_labels: Tensor
-    """[supports], from 0 to ways - 1, the same in each episode."""
-    query: Tensor
-    """[E, queries, width], in random order."""
-    ways: int
-    transductive: bool = False
-    """Whether a query's scores may depend on the other queries."""
-
-
 @dataclass(frozen=True)
-class Prototypes:
-    """A nearest-mean classifier per episode, in a space where features have about unit length."""
+class Prototypes(FittedHead):
+    """Class means, in a space where features have about unit length."""
 
     centred: bool
     centre: Tensor  # [E, 1, width]
     radius: Tensor  # [E, 1, 1]
     means: Tensor  # [E, ways, width]
 
-    @classmethod
-    def fit(
-        cls, support: Tensor, labels: Tensor, ways: int, head: str, around: Tensor | None = None
-    ) -> "Prototypes":
-        """Centred on the mean of `around`, by default the support."""
-        centred = head != "euclidean"
-        if centred:
-            support = _unit(support)
-            around = None if around is None else _unit(around)
-        centre = (support if around is None else around).mean(dim=1, keepdim=True)
-        offsets = support - centre
-        lengths = _lengths(offsets)
-        radius = torch.ones_like(centre[..., :1])
-        if not centred:  # one factor for all, which changes no prediction
-            lengths = radius = lengths.mean(dim=1, keepdim=True)
-        return cls(centred, centre, radius, (_shares(labels, ways, offsets) / lengths.mT) @ offsets)
-
     def project(self, features: Tensor) -> Tensor:
         if self.centred:
             return F.normalize(F.normalize(features, dim=-1) - self.centre, dim=-1)
         return (features - self.centre) / self.radius
 
-    def logits(self, features: Tensor) -> Tensor:
-        """[E, n, ways]: the negative squared distance, scaled, up to a constant per row."""
-        products = (
-            self._products(features) if self.centred else self.project(features) @ self.means.mT
-        )
+    def logits(self, query: Tensor) -> Tensor:
+        """The negative squared distance, scaled, up to a constant per row."""
+        products = self._products(query) if self.centred else self.project(query) @ self.means.mT
         return LOGIT_SCALE * (2 * products - self.means.square().sum(dim=-1)[:, None])
 
     def _products(self, features: Tensor) -> Tensor:
         """`project(features) @ means.mT`, multiplied out so that it never copies the features."""
         axes = torch.cat([self.means, self.centre], dim=1)
-        of_unit, of_centre = (axes @ features.mT).mT / _lengths(features), self.centre @ axes.mT
+        of_unit, of_centre = (axes @ features.mT).mT / lengths(features), self.centre @ axes.mT
         squared = 1 - 2 * of_unit[..., -1:] + of_centre[..., -1:]
         return (of_unit - of_centre)[..., :-1] * squared.clamp(min=_ROUNDING).rsqrt()
 
@@ -83,60 +49,75 @@ class Prototypes:
         return Prototypes(self.centred, *(part.index_select(0, episodes) for part in parts))
 
 
-def _lengths(points: Tensor) -> Tensor:
-    return torch.linalg.vector_norm(points, dim=-1, keepdim=True).clamp(min=1e-12)
+class NearestMean(_Head):
+    """With unlabelled images it centres on them, and confident ones may join the means."""
 
+    geometric = True
+    centred: ClassVar[bool]
+    _refine_rounds: int | Auto = PrivateAttr(0)
 
-def _unit(points: Tensor) -> Tensor:
-    return points * _lengths(points).reciprocal()
-
-
-def _shares(labels: Tensor, ways: int, like: Tensor) -> Tensor:
-    """[ways, n]: each point's weight in each class's mean."""
-    members = F.one_hot(labels, ways).T.to(like)
-    return members / members.sum(dim=1, keepdim=True)
-
-
-def class_means(points: Tensor, labels: Tensor, ways: int) -> Tensor:
-    return _shares(labels, ways, points) @ points
-
-
-class Head:
-    """The head that `eval.head` names."""
-
-    def __init__(self, config: EvalConfig) -> None:
-        self._config = config
-        self._own: Callable[[Task], Tensor] | None = load_plugin(
-            "eval.head", config.head, config.head_args, HEADS
-        )
-
-    def scores(self, task: Task, tuned: Prototypes | None = None) -> Tensor:
-        """`tuned` is the classifier that fine-tuning trained, which a plugin replaces."""
-        if self._own:
-            scores, expected = self._own(task), (*task.query.shape[:2], task.ways)
-            if not isinstance(scores, Tensor) or scores.shape != expected:
-                raise InputError(
-                    f"{self._config.head} must return scores of shape {list(expected)}."
-                )
-            return scores
-        if task.transductive:
-            return self._transductive(task, tuned).logits(task.query)
-        head = tuned or Prototypes.fit(
-            task.support, task.support_labels, task.ways, self._config.head
-        )
-        return head.logits(task.query)
-
-    def _transductive(self, task: Task, tuned: Prototypes | None) -> Prototypes:
-        labels, ways = task.support_labels, task.ways
-        head = Prototypes.fit(task.support, labels, ways, self._config.head, around=task.query)
-        if tuned:  # keep what the classifier learned beyond the class means
-            learned = tuned.means - class_means(tuned.project(task.support), labels, ways)
-            head = replace(head, means=head.means + learned)
-        shots, rounds = len(labels) // ways, self._config.refine_rounds
-        start, query = head.means, head.project(task.query)
-        for _ in range((6 if shots == 1 else 1) if rounds == "auto" else rounds):
-            cosines = F.normalize(query, dim=-1) @ F.normalize(head.means, dim=-1).mT
-            joins = ((_REFINE_SCALE * cosines).softmax(dim=-1) > _REFINE_THRESHOLD).to(query).mT
-            means = (shots * start + joins @ query) / (shots + joins.sum(dim=-1, keepdim=True))
-            head = replace(head, means=means)
+    def refining(self, rounds: int | Auto) -> "NearestMean":
+        head = self.model_copy()
+        head._refine_rounds = rounds
         return head
+
+    def fit(
+        self, support: Tensor, labels: Tensor, ways: int, unlabelled: Tensor | None = None
+    ) -> Prototypes:
+        fitted = self._means(support, labels, ways, unlabelled)
+        return fitted if unlabelled is None else self._refined(fitted, labels, unlabelled)
+
+    def restore(self, tensors: dict[str, Tensor]) -> Prototypes:
+        return Prototypes(self.centred, **tensors)
+
+    def tuned_scores(self, task: Task, tuned: Prototypes) -> Tensor:
+        """As `scores`, but keeping what fine-tuning taught `tuned` beyond the class means."""
+        if not task.transductive:
+            return tuned.logits(task.query)
+        labels, ways = task.support_labels, task.ways
+        learned = tuned.means - class_means(tuned.project(task.support), labels, ways)
+        fitted = self._means(task.support, labels, ways, task.query)
+        fitted = replace(fitted, means=fitted.means + learned)
+        return self._refined(fitted, labels, task.query).logits(task.query)
+
+    def _means(
+        self, support: Tensor, labels: Tensor, ways: int, around: Tensor | None
+    ) -> Prototypes:
+        """Centred on the mean of `around`, by default the support."""
+        if self.centred:
+            support = unit(support)
+            around = None if around is None else unit(around)
+        centre = (support if around is None else around).mean(dim=1, keepdim=True)
+        offsets = support - centre
+        scales = lengths(offsets)
+        radius = torch.ones_like(centre[..., :1])
+        if not self.centred:  # one factor for all, which changes no prediction
+            scales = radius = scales.mean(dim=1, keepdim=True)
+        means = (class_shares(labels, ways, offsets) / scales.mT) @ offsets
+        return Prototypes(self.centred, centre, radius, means)
+
+    def _refined(self, fitted: Prototypes, labels: Tensor, unlabelled: Tensor) -> Prototypes:
+        shots, rounds = labels.bincount()[:, None], self._refine_rounds
+        if rounds == "auto":
+            rounds = 6 if shots.max() == 1 else 1
+        start, points = fitted.means, fitted.project(unlabelled)
+        for _ in range(rounds):
+            cosines = F.normalize(points, dim=-1) @ F.normalize(fitted.means, dim=-1).mT
+            joins = ((_REFINE_SCALE * cosines).softmax(dim=-1) > _REFINE_THRESHOLD).to(points).mT
+            means = (shots * start + joins @ points) / (shots + joins.sum(dim=-1, keepdim=True))
+            fitted = replace(fitted, means=means)
+        return fitted
+
+
+class Centred(NearestMean):
+    centred = True
+
+
+class Euclidean(NearestMean):
+    centred = False
+
+
+def Head(config):  # type: ignore[no-untyped-def]  # until runtime and kinds call load_head
+    from reap_ray.heads.registry import load_head
+
+    return load_head(config)

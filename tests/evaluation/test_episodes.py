@@ -12,7 +12,7 @@ from reap_ray.evaluation.cache import RowStore
 from reap_ray.evaluation.episode_files import class_summary, episode_table
 from reap_ray.evaluation.episodes import EpisodeSpec, sample_episodes
 from reap_ray.evaluation.frozen import predict_frozen
-from reap_ray.heads.prototypes import Head
+from reap_ray.heads.registry import load_head
 from reap_ray.runs.statistics import estimate
 
 SPEC = EpisodeSpec(seed=0, ways=3, shots=2, queries=4)
@@ -59,7 +59,7 @@ def test_batched_heads_equal_a_plain_loop(target, name, transductive, rounds):
     features = torch.randn(50, 16, generator=torch.Generator().manual_seed(0)) + 1
     episodes = sample_episodes(target, SPEC, range(300))
     ours = predict_frozen(
-        features, episodes, Head(EvalConfig(head=name, refine_rounds=rounds)), transductive
+        features, episodes, load_head(EvalConfig(head=name, refine_rounds=rounds)), transductive
     )
     for n in range(300):
         support, query = features[episodes.support[n]], features[episodes.query[n]]
@@ -82,7 +82,7 @@ def test_batched_heads_equal_a_plain_loop(target, name, transductive, rounds):
 @pytest.mark.parametrize("transductive", [False, True])
 def test_only_transductive_scores_depend_on_the_other_queries(transductive):
     support, query = torch.randn(1, 6, 8), torch.randn(1, 9, 8)
-    head = Head(EvalConfig(refine_rounds="auto"))
+    head = load_head(EvalConfig(refine_rounds="auto"))
     whole, few = (
         head.scores(
             Task(
@@ -107,7 +107,7 @@ def test_no_query_label_reaches_a_head_even_by_position(target):
         "transductive",
     }
     episodes = sample_episodes(target, SPEC, range(2000))
-    head = Head(EvalConfig(head="tests.plugins:by_position"))
+    head = load_head(EvalConfig(head="tests.plugins:by_position"))
     accuracy = episodes.accuracies(predict_frozen(torch.zeros(50, 4), episodes, head, True)).mean()
     assert accuracy == pytest.approx(100 / 3, abs=1.5)
 

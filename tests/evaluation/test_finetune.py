@@ -11,7 +11,7 @@ from reap_ray.evaluation.episodes import EpisodeSpec, sample_episodes
 from reap_ray.evaluation.finetune import FineTuner
 from reap_ray.evaluation.frozen import extract_features, predict_frozen
 from reap_ray.evaluation.views import Views
-from reap_ray.heads.prototypes import Head
+from reap_ray.heads.registry import load_head
 from tests.support import needs_cuda, same_tensors
 
 SPEC = EpisodeSpec(seed=0, ways=3, shots=2, queries=4)
@@ -42,7 +42,7 @@ def test_zero_steps_without_registers_is_the_frozen_result(tuner, make_job, back
     episodes = sample_episodes(target, SPEC, range(20))
     tuned = tuner(head, steps=0, registers=0).predict(episodes, SETTINGS)
     features = extract_features(Encoder(backbone), target, range(50), 64)
-    frozen = Head(make_job({"eval.head": head, "eval.refine_rounds": 1}).eval)
+    frozen = load_head(make_job({"eval.head": head, "eval.refine_rounds": 1}).eval)
     for transductive, setting in enumerate(SETTINGS):
         assert torch.equal(tuned[setting], predict_frozen(features, episodes, frozen, transductive))
 
