@@ -1,63 +1,166 @@
-"""Any ordinary image file as upright 8-bit RGB."""
+"""Any image file as upright 8-bit RGB."""
 
 import io
+import re
 import warnings
+from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, UnidentifiedImageError
 
-from reap_ray.common.errors import InputError, first_line
+from reap_ray.common.errors import first_line
+from reap_ray.data.file_types import has_image_extension  # noqa: F401
+from reap_ray.data.pixels import readers
+from reap_ray.data.pixels.ranges import common_range, extent_of, to_bytes
+from reap_ray.data.pixels.raster import MAX_PIXELS, BadImageError, Raster, check_size
+from reap_ray.runs.data_summary import PixelMapping
 
-MAX_PIXELS = 150_000_000
-EXTENSIONS = (
-    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".tif", ".tiff", ".webp", ".bmp", ".gif"),
-    *(".ppm", ".pgm"),
-)
+DEFAULT_MAPPING = PixelMapping()
 # A fixed list, because some of Pillow's other formats run outside programs.
-_FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "BMP", "GIF", "PPM")
+_PILLOW_FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "BMP", "GIF", "PPM")
+_AVIF = re.compile(rb".{4}ftyp(.{4}){0,8}avi[fs]", re.DOTALL)
+_OTHER_READERS = {
+    re.compile(signature, re.DOTALL): reader
+    for signature, reader in {
+        rb".{128}DICM": readers.read_dicom,
+        rb"II[*+]\0|MM\0[*+]": readers.read_tiff,
+        rb"\x89PNG": readers.read_png,
+        rb"\0\0\0\x0cjP  |\xff\x4f\xff\x51": readers.read_jpeg_2000,
+        rb".{4}ftyp(hei[cxms]|hev[cxms]|mif1|msf1)": readers.read_heic,
+    }.items()
+}
+_TURNS: dict[object, Image.Transpose] = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+_BITS_TAG, _SAMPLES_TAG = 258, 277
 
 # MAX_PIXELS is the limit that counts; Pillow would warn well below it.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+# Its complaints about EXIF name no file, and the pixels are read regardless.
+warnings.filterwarnings("ignore", category=UserWarning, module="PIL.TiffImagePlugin")
 
 
-class BadImageError(InputError):
-    """The message is the reason, without the file's name."""
+def decode(data: bytes, mapping: PixelMapping = DEFAULT_MAPPING) -> Image.Image:
+    return upright_rgb(read_pixels(data, mapping), mapping)
 
 
-def has_image_extension(name: str) -> bool:
-    return name.lower().endswith(EXTENSIONS)
-
-
-def decode(data: bytes) -> Image.Image:
+def read_pixels(data: bytes, mapping: PixelMapping) -> Image.Image | Raster:
+    """A Pillow image if the file is an ordinary one, else the values of the chosen bands."""
     if not data:
         raise BadImageError("empty file")
     try:
-        image = Image.open(io.BytesIO(data), formats=_FORMATS)
-        if image.width * image.height > MAX_PIXELS:
-            raise Image.DecompressionBombError
-        image.load()
-        return upright_rgb(image)
+        return _read(data, mapping)
+    except (BadImageError, MemoryError):
+        raise
     except Image.DecompressionBombError:
         raise BadImageError(f"over the limit of {MAX_PIXELS:,} pixels") from None
-    except UnidentifiedImageError:
-        raise BadImageError("not a readable image") from None
-    except (OSError, ValueError, SyntaxError, EOFError) as error:
+    except Exception as error:  # the decoders' errors share no base class
         raise BadImageError(f"truncated or damaged ({first_line(error)})") from None
 
 
-def upright_rgb(image: Image.Image) -> Image.Image:
-    if image.getexif():
-        image = ImageOps.exif_transpose(image)
+def _read(data: bytes, mapping: PixelMapping) -> Image.Image | Raster:
+    image = None
+    if data[128:132] != b"DICM":  # a DICOM file may open as a TIFF of its thumbnail
+        with suppress(UnidentifiedImageError):
+            formats = ("AVIF",) if _AVIF.match(data) else _PILLOW_FORMATS
+            image = Image.open(io.BytesIO(data), formats=formats)
+    if image is not None:
+        check_size(image.width * image.height)
+        if mapping.first_release or _pillow_reads_whole(image, data, mapping):
+            image.load()
+            return _as_raster(image, mapping) or image
+    for signature, reader in _OTHER_READERS.items():
+        if signature.match(data):
+            raster = reader(data, mapping.bands is None).with_bands(mapping.bands)
+            if image is not None and image.format == "PNG":
+                return replace(raster, orientation=_orientation(image))
+            return raster
+    raise BadImageError("not a readable image")
+
+
+def _pillow_reads_whole(image: Image.Image, data: bytes, mapping: PixelMapping) -> bool:
+    """It keeps only the high byte of 16-bit colour, and only the first of several grey bands."""
+    if image.format == "PNG":
+        return data[24] <= 8 or image.mode.startswith("I")
+    if image.format != "TIFF":
+        return True
+    tags = image.tag_v2  # type: ignore[attr-defined]
+    drops_bands = len(image.getbands()) == 1 and tags.get(_SAMPLES_TAG, 1) > 1
+    return max(tags.get(_BITS_TAG, (1,))) <= 8 and not drops_bands and not mapping.bands
+
+
+def _as_raster(image: Image.Image, mapping: PixelMapping) -> Raster | None:
+    """None for an image that needs neither scaling nor a choice of bands."""
     if image.mode.startswith(("I", "F")):
-        image = _scale_to_bytes(image)
+        values = np.asarray(image)
+    elif mapping.bands:
+        values = np.asarray(image.convert("RGBA" if image.has_transparency_data else "RGB"))
+    else:
+        return None
+    return Raster.of(values, _orientation(image)).with_bands(mapping.bands)
+
+
+def _orientation(image: Image.Image) -> object:
+    try:
+        return image.getexif().get(readers.ORIENTATION_TAG)
+    except Exception:  # whatever is wrong with the EXIF block, the pixels are intact
+        return None
+
+
+def upright_rgb(
+    image: Image.Image | Raster, mapping: PixelMapping = DEFAULT_MAPPING
+) -> Image.Image:
+    if isinstance(image, Image.Image):
+        image = _as_raster(image, mapping) or image
+    if isinstance(image, Raster):
+        orientation, image = image.orientation, _to_image(image, mapping)
+    else:
+        orientation = _orientation(image)
+    if image.has_transparency_data and not mapping.first_release:
+        image = _on_background(image)
     if image.mode == "P":
         image = image.convert("RGBA")
-    return image if image.mode == "RGB" else image.convert("RGB")
+    if image.mode != "RGB":
+        image = image.convert("RGB")
+    return image.transpose(_TURNS[orientation]) if orientation in _TURNS else image
 
 
-def _scale_to_bytes(image: Image.Image) -> Image.Image:
-    """Pillow's own conversion clips everything above 255 to white."""
-    values = np.nan_to_num(np.asarray(image, dtype=np.float32))
-    low = min(0.0, float(values.min()))
-    high = max(1.0 if image.mode == "F" else 65535.0, float(values.max()))
-    return Image.fromarray(np.rint((values - low) * (255 / (high - low))).astype(np.uint8))
+def _to_image(raster: Raster, mapping: PixelMapping) -> Image.Image:
+    values = raster.values
+    if values.dtype != np.uint8:
+        if mapping.first_release:
+            top = 1.0 if values.dtype.kind == "f" else 65535.0
+            values = np.nan_to_num(values.astype(np.float32))
+            value_range = min(0.0, float(values.min())), max(top, float(values.max()))
+        else:
+            value_range = mapping.range or common_range([extent_of(values)])
+        values = to_bytes(values, value_range)
+    if raster.alpha is not None:
+        values = np.dstack([values, raster.alpha])
+    return Image.fromarray(values[..., 0] if values.shape[2] == 1 else values)
+
+
+def _on_background(image: Image.Image) -> Image.Image:
+    """On white, or on black if the picture is so pale that it would vanish on white."""
+    layer = image if image.mode == "RGBA" else image.convert("RGBA")
+    clearest, densest = layer.getchannel("A").getextrema()
+    # An unused alpha channel may be all zeros, and a TIFF's fourth band may be infrared.
+    if clearest == 255 or densest == 0 or (image.format == "TIFF" and clearest):
+        return layer.convert("RGB")
+
+    def on(colour: str) -> Image.Image:
+        return Image.alpha_composite(Image.new("RGBA", layer.size, colour), layer).convert("RGB")
+
+    on_white = on("white")
+    darkest = int(np.asarray(on_white).min())
+    if darkest < 128:
+        return on_white
+    on_black = on("black")
+    return on_black if np.asarray(on_black).max() > 255 - darkest else on_white

@@ -14,8 +14,9 @@ from PIL import Image
 
 from reap_ray.common.errors import InputError, first_line, name_some
 from reap_ray.common.location import Location
-from reap_ray.data.decoding import BadImageError, decode
-from reap_ray.runs.data_summary import DataSummary
+from reap_ray.data.decoding import DEFAULT_MAPPING, decode
+from reap_ray.data.pixels.raster import BadImageError
+from reap_ray.runs.data_summary import DataSummary, PixelMapping
 
 DIGEST_BYTES = 16
 SCHEMA = pa.schema(
@@ -52,19 +53,22 @@ class ImageSet:
     table: pa.Table
     layout: str
     skipped: tuple[Skipped, ...] = ()
+    pixels: PixelMapping = DEFAULT_MAPPING
+    label_source: str = ""
+    """For people: the label file and its columns, or where the class folders lie."""
+    warnings: tuple[str, ...] = ()
 
-    @classmethod
-    def ordered(
-        cls, home: Location, table: pa.Table, layout: str, skipped: Sequence[Skipped]
-    ) -> "ImageSet":
+    def ordered(self) -> "ImageSet":
         order = [(column, "ascending") for column in ("class_name", "digest", "name")]
-        return cls(home, table.sort_by(order).combine_chunks(), layout, tuple(skipped))
+        return replace(self, table=self.table.sort_by(order).combine_chunks())
 
     @classmethod
     def joined(cls, pieces: Sequence["ImageSet"]) -> "ImageSet":
+        if len({piece.pixels.as_options() for piece in pieces}) > 1:
+            raise InputError("The splits have different pixel ranges. Set one with ::range=.")
         table = pa.concat_tables(piece.table for piece in pieces)
-        skipped = [entry for piece in pieces for entry in piece.skipped]
-        return cls.ordered(pieces[0].home, table, pieces[0].layout, skipped)
+        skipped = tuple(entry for piece in pieces for entry in piece.skipped)
+        return replace(pieces[0], table=table, skipped=skipped).ordered()
 
     def __len__(self) -> int:
         return int(self.table.num_rows)
@@ -94,7 +98,7 @@ class ImageSet:
 
     def summary(self) -> DataSummary:
         width, height = (int(np.median(self.table[side])) for side in ("width", "height"))
-        return DataSummary(
+        summary = DataSummary(
             fingerprint=self.fingerprint,
             images=len(self),
             classes=len(self.counts),
@@ -102,6 +106,7 @@ class ImageSet:
             layout=self.layout,
             bad_images_skipped=sum(entry.damaged for entry in self.skipped),
         )
+        return summary.updated(pixels=self.pixels) if self.pixels.as_options() else summary
 
     def only_classes(self, wanted: Sequence[str]) -> "ImageSet":
         if absent := [name for name in wanted if name not in self.counts]:
@@ -126,7 +131,7 @@ class ImageSet:
         """Decoded one at a time, so that a batch of large photos never sits in memory."""
         for index, data in zip(indices, self._read_all(indices), strict=True):
             try:
-                yield decode(data)
+                yield decode(data, self.pixels)
             except BadImageError as error:
                 raise self._changed(index, str(error)) from None
 

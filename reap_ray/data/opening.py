@@ -19,6 +19,7 @@ from reap_ray.data.layouts.parquet import fetch_from_hub, list_parquet
 from reap_ray.data.scan import scan
 from reap_ray.data.shards import SHARD_PREFIX
 from reap_ray.data.tree import single_file, walk
+from reap_ray.runs.data_summary import PixelMapping
 
 # In the order they are tried: the most specific first.
 LAYOUTS: dict[str, Callable[[Download], Listing | None]] = {
@@ -37,20 +38,22 @@ def open_images(
     root: str | None = None,
     bad_images: Literal["stop", "skip"] = "stop",
     cache: Location | None = None,
+    pixels: PixelMapping | None = None,
 ) -> ImageSet:
     """Open and check the labelled images at `path`, whatever their layout.
 
     `path` may end in options, such as `::split=train`. A relative one starts from `root`.
+    `pixels` scales deep images as those of another set were, and not by their own range.
     """
     address = Address.parse(os.fspath(path))
-    shown, cache = redact(address.path), cache or user_cache()
-    if address.path.startswith(demo.PREFIX):
-        location = demo.write_demo(address.path, cache)
-    elif address.path.startswith("hf://"):
-        location = fetch_from_hub(address.path)
+    shown, cache = redact(address.where), cache or user_cache()
+    if address.where.startswith(demo.PREFIX):
+        location = demo.write_demo(address.where, cache)
+    elif address.where.startswith("hf://"):
+        location = fetch_from_hub(address.where)
     else:
         location = _require_path(address, root)
-    images = _read(address, location, cache)
+    images = _read(address, location, cache, pixels)
 
     damaged = [entry for entry in images.skipped if entry.damaged]
     # A pack lists what was left out when it was made; its own images are all good.
@@ -68,7 +71,7 @@ def open_images(
 def check_path(path: str, root: str | None) -> None:
     """The part of opening that costs nothing."""
     address = Address.parse(path)
-    if not address.path.startswith((demo.PREFIX, "hf://")):
+    if not address.where.startswith((demo.PREFIX, "hf://")):
         _require_path(address, root)
 
 
@@ -84,7 +87,9 @@ def _require_path(address: Address, root: str | None) -> Location:
     raise InputError(f"{location} does not exist.{did_you_mean(location.name, beside)} {fix}")
 
 
-def _read(address: Address, location: Location, cache: Location) -> ImageSet:
+def _read(
+    address: Address, location: Location, cache: Location, pixels: PixelMapping | None
+) -> ImageSet:
     is_folder = location.is_folder()
     files = walk(location) if is_folder else [single_file(location)]
     download = Download(
@@ -97,11 +102,14 @@ def _read(address: Address, location: Location, cache: Location) -> ImageSet:
         layout, listing = _list(download, location)
         records = [row for row in listing.records if not wanted or row.class_name in wanted]
         if wanted and not records:
-            found = sorted({row.class_name for row in listing.records})
-            raise InputError(f"No class passes the filter. {location} has {name_some(found)}.")
-        table, bad = scan(records, location, cache)
+            names = sorted({row.class_name for row in listing.records})
+            raise InputError(f"No class passes the filter. {location} has {name_some(names)}.")
+        mapping = address.pixels(pixels or PixelMapping())
+        found = scan(records, location, cache, mapping, pixels is None and not address.range)
         home = records[0].location if records else location
-        images = ImageSet.ordered(home, table, layout, [*listing.skipped, *bad])
+        images = ImageSet(
+            home, found.table, layout, (*listing.skipped, *found.bad), found.pixels
+        ).ordered()
     if not len(images):
         reasons = name_some((f"{entry.path}: {entry.reason}" for entry in images.skipped), 3, "; ")
         raise InputError(

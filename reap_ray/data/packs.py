@@ -10,8 +10,9 @@ from reap_ray.common.location import Location
 from reap_ray.common.progress import Progress
 from reap_ray.data.image_set import ImageSet, Skipped
 from reap_ray.data.shards import SHARD_PREFIX, Encoded, write_shards
+from reap_ray.runs.data_summary import PixelMapping
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST = "reap-pack.json"
 _INDEX = "reap-index.parquet"
 
@@ -48,6 +49,7 @@ def write_pack(images: ImageSet, folder: Location) -> None:
         {
             "format": FORMAT,
             "fingerprint": images.fingerprint,
+            "pixels": images.pixels.stored(),
             "bytes": {name: (folder / name).info().size for name in [*shards, _INDEX]},
             "skipped": [entry._asdict() for entry in images.skipped],
         }
@@ -63,4 +65,7 @@ def read_pack(folder: Location) -> ImageSet:
     table = (folder / _INDEX).read_table()
     files = pc.binary_join_element_wise(folder.path, table["file"], "/")
     table = table.set_column(table.schema.get_field_index("file"), "file", files)
-    return ImageSet(folder, table, "pack", tuple(Skipped(**row) for row in manifest["skipped"]))
+    skipped = tuple(Skipped(**row) for row in manifest["skipped"])
+    return ImageSet(
+        folder, table, "pack", skipped, PixelMapping.from_stored(manifest.get("pixels"))
+    )

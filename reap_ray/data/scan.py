@@ -4,72 +4,172 @@ import hashlib
 import os
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
+from PIL import Image
 
+from reap_ray.common.errors import name_some
 from reap_ray.common.keys import content_key
 from reap_ray.common.location import Location
 from reap_ray.common.progress import Progress
-from reap_ray.data.decoding import BadImageError, decode
+from reap_ray.data.decoding import read_pixels, upright_rgb
 from reap_ray.data.image_set import DIGEST_BYTES, SCHEMA, Skipped
 from reap_ray.data.layouts.listing import Record
+from reap_ray.data.pixels.ranges import Extent, common_range, extent_of
+from reap_ray.data.pixels.raster import BadImageError, Raster
+from reap_ray.runs.data_summary import PixelMapping
 
-_VERSION = 1
+_VERSION = 2
 _CHUNK = 512
+_FLAT_BELOW = 12  # levels of 255
+
+
+class Scan(NamedTuple):
+    table: pa.Table
+    bad: list[Skipped]
+    pixels: PixelMapping
+    warnings: list[str]
 
 
 class _Finding(NamedTuple):
     digest: bytes | None = None
     width: int = 0
     height: int = 0
+    contrast: int = 0
+    has_more_pages: bool = False
+    extent: list[float] | None = None
+    """Of a deep image, as an Extent."""
+    scaled_by: str | None = None
+    """The mapping under which a deep image got its digest."""
     problem: str | None = None
 
 
-def _examine(record: Record) -> _Finding:
-    try:
-        image = decode(record.location.read_bytes(record.offset, record.length))
-    except FileNotFoundError:
-        return _Finding(problem="missing")
-    except (BadImageError, PermissionError) as error:
-        return _Finding(problem=str(error))
-    hasher = hashlib.sha256(repr(image.size).encode())
-    hasher.update(image.tobytes())
-    return _Finding(hasher.digest()[:DIGEST_BYTES], image.width, image.height)
+def scan(
+    records: list[Record], origin: Location, cache: Location, pixels: PixelMapping, fit_range: bool
+) -> Scan:
+    """With `fit_range`, deep images are read twice: for their common range, and then with it."""
+    key = content_key(_VERSION, str(origin), pixels.bands, pixels.first_release)
+    findings = _Findings(cache / "scans" / f"{key}.parquet", origin)
+    findings.examine([record for record in records if record not in findings], pixels, fit_range)
+    deep = {record: extent for record in records if (extent := findings[record].extent)}
+    if deep and fit_range:
+        extents = [Extent(low, high, bool(widened)) for low, high, widened in deep.values()]
+        pixels = pixels.updated(range=tuple(map(float, common_range(extents))))
+    options = pixels.as_options()
+    findings.examine([each for each in deep if findings[each].scaled_by != options], pixels, False)
+    findings.save()
+
+    rows, bad, good = [], [], []
+    for record in records:
+        finding = findings[record]
+        if finding.problem:
+            bad.append(Skipped(record.name, finding.problem, True))
+        else:
+            good.append((record.name, finding))
+            rows.append({**record._asdict(), **finding._asdict(), "file": record.location.path})
+    return Scan(pa.Table.from_pylist(rows, SCHEMA), bad, pixels, _warnings(good, pixels))
+
+
+class _Findings:
+    """Kept between runs, so that unchanged good files are not read again."""
+
+    def __init__(self, file: Location, origin: Location) -> None:
+        self._file, self._origin, self._changed = file, origin, False
+        self._known: dict[str, _Finding] = {}
+        with suppress(OSError, pa.ArrowException):
+            for row in file.read_table().to_pylist():
+                identity = row.pop("identity")
+                self._known[identity] = _Finding(**row)
+
+    def __contains__(self, record: Record) -> bool:
+        return _identity(record) in self._known
+
+    def __getitem__(self, record: Record) -> _Finding:
+        return self._known[_identity(record)]
+
+    def examine(self, records: list[Record], pixels: PixelMapping, only_measure: bool) -> None:
+        progress = Progress(f"Checking images in {self._origin.name}", len(records))
+        examine = partial(_examine, pixels=pixels, only_measure=only_measure)
+        threads = min(32, os.cpu_count() or 1) if self._origin.is_local else 16
+        with ThreadPoolExecutor(threads) as pool:
+            for start in range(0, len(records), _CHUNK):
+                chunk, self._changed = records[start : start + _CHUNK], True
+                self._known.update(
+                    zip(map(_identity, chunk), pool.map(examine, chunk), strict=True)
+                )
+                progress.advance(len(chunk))
+
+    def save(self) -> None:
+        if not self._changed:
+            return
+        known = self._known.items()
+        good = [{"identity": key, **found._asdict()} for key, found in known if not found.problem]
+        with suppress(OSError):  # a read-only cache costs time, nothing else
+            self._file.write_table(pa.Table.from_pylist(good))
 
 
 def _identity(record: Record) -> str:
     return f"{record.location}|{record.offset}|{record.length}|{record.modified_ns}"
 
 
-def scan(
-    records: list[Record], origin: Location, cache: Location
-) -> tuple[pa.Table, list[Skipped]]:
-    """The good images as a table, and the bad ones. Unchanged good files are not read again."""
-    stored = cache / "scans" / f"{content_key(_VERSION, str(origin))}.parquet"
-    known: dict[str, _Finding] = {}
-    with suppress(OSError, pa.ArrowException):
-        for row in stored.read_table().to_pylist():
-            known[row["identity"]] = _Finding(row["digest"], row["width"], row["height"])
-    if fresh := [record for record in records if _identity(record) not in known]:
-        progress = Progress(f"Checking images in {origin.name}", len(fresh))
-        threads = min(32, os.cpu_count() or 1) if origin.is_local else 16
-        with ThreadPoolExecutor(threads) as pool:
-            for start in range(0, len(fresh), _CHUNK):
-                chunk = fresh[start : start + _CHUNK]
-                known.update(zip(map(_identity, chunk), pool.map(_examine, chunk), strict=True))
-                progress.advance(len(chunk))
-        good = [
-            {"identity": key, **found._asdict()} for key, found in known.items() if found.digest
-        ]
-        with suppress(OSError):  # a read-only cache costs time, nothing else
-            stored.write_table(pa.Table.from_pylist(good))
+def _examine(record: Record, pixels: PixelMapping, only_measure: bool) -> _Finding:
+    """`only_measure` leaves a deep image without a digest."""
+    try:
+        read = read_pixels(record.location.read_bytes(record.offset, record.length), pixels)
+    except FileNotFoundError:
+        return _Finding(problem="missing")
+    except (BadImageError, PermissionError) as error:
+        return _Finding(problem=str(error))
+    extent = None
+    if isinstance(read, Raster) and read.values.dtype != np.uint8:
+        extent = [float(value) for value in extent_of(read.values)]
+        if only_measure:
+            return _Finding(extent=extent)
+    image = upright_rgb(read, pixels)
+    hasher = hashlib.sha256(repr(image.size).encode())
+    hasher.update(image.tobytes())
+    return _Finding(
+        digest=hasher.digest()[:DIGEST_BYTES],
+        width=image.width,
+        height=image.height,
+        contrast=_contrast(image),
+        has_more_pages=getattr(read, "format", "") == "TIFF"
+        and getattr(read, "is_animated", False),
+        extent=extent,
+        scaled_by=pixels.as_options(),
+    )
 
-    rows, bad = [], []
-    for record in records:
-        finding = known[_identity(record)]
-        if finding.problem:
-            bad.append(Skipped(record.name, finding.problem, True))
-        else:
-            rows.append({**record._asdict(), **finding._asdict(), "file": record.location.path})
-    return pa.Table.from_pylist(rows, SCHEMA), bad
+
+def _contrast(image: Image.Image) -> int:
+    sample = image.resize((24, 24), Image.Resampling.NEAREST)
+    return int(max(high - low for low, high in sample.getextrema()))  # type: ignore[misc]
+
+
+def _warnings(good: list[tuple[str, _Finding]], pixels: PixelMapping) -> list[str]:
+    warnings = []
+    flat = [name for name, found in good if found.contrast < _FLAT_BELOW]
+    # Calm water is flat by nature; these held detail that the range wiped out.
+    wiped = [
+        name
+        for name, found in good
+        if found.extent and found.contrast <= 1 and found.extent[0] < found.extent[1]
+    ]
+    if names := flat if len(flat) > len(good) / 2 else wiped:
+        fix = (
+            f"They were scaled by {pixels.as_options()}; set another ::range=LOW:HIGH."
+            if pixels.range
+            else "Look at them with `reap data inspect --sheet`; are they masks, or badly exported?"
+        )
+        warnings.append(
+            f"{len(names)} of {len(good)} images are nearly flat, with almost no contrast: "
+            f"{name_some(names, 3)}. {fix}"
+        )
+    if stacks := [name for name, found in good if found.has_more_pages]:
+        warnings.append(
+            f"Only the first page of {len(stacks)} TIFF(s) is read: {name_some(stacks, 3)}. "
+            "If the pages are channels or bands, choose them with ::bands=1,2,3."
+        )
+    return warnings

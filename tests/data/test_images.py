@@ -14,7 +14,7 @@ from reap_ray import InputError, open_images
 from reap_ray.common.location import Location
 from reap_ray.data import scan, shards
 from reap_ray.data.batches import load_crops
-from reap_ray.data.decoding import decode
+from reap_ray.data.decoding import decode, read_pixels
 from reap_ray.data.inspection import describe
 from reap_ray.data.mini_imagenet import CLASS_LISTS
 from reap_ray.data.packs import write_pack
@@ -66,7 +66,7 @@ def test_bad_images_are_named_and_can_be_skipped(tmp_path):
     for part in ("empty.png: empty", "cut.jpg: truncated", "text.png: not a", "gone.png: missing"):
         assert part in str(caught.value)
     summary = open_images(tmp_path, bad_images="skip").summary()
-    assert (summary["images"], summary["bad_images_skipped"]) == (4, 4)
+    assert (summary.images, summary.bad_images_skipped) == (4, 4)
 
 
 @pytest.mark.parametrize("side", [13_000, 100_000])
@@ -81,7 +81,9 @@ def test_huge_images_are_refused_from_their_header(side):
 def test_the_scan_rereads_only_what_changed(tmp_path, monkeypatch):
     before = open_images(write_classes(tmp_path, [0, 1], 3)).fingerprint
     decoded = []
-    monkeypatch.setattr(scan, "decode", lambda data: decoded.append(data) or decode(data))
+    monkeypatch.setattr(
+        scan, "read_pixels", lambda *args: decoded.append(args) or read_pixels(*args)
+    )
     write(tmp_path / "class00" / "0-0.png", picture(7, 7))
     assert open_images(tmp_path).fingerprint != before
     assert len(decoded) == 1
@@ -141,7 +143,7 @@ def test_prepare_cuts_mini_imagenet_and_checks_the_counts(tmp_path):
     for split in ("base", "val"):
         images = open_images(f"miniImageNet/{split}", root=str(tmp_path / "root"))
         assert images.classes == sorted(CLASS_LISTS[f"mini-{split}"])
-        assert images.summary()["resolution"] == "8x8"
+        assert images.summary().resolution == "8x8"
 
 
 def test_inspection_finds_duplicates_and_episode_sizes(tmp_path):

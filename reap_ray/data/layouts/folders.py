@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 from reap_ray.common.errors import InputError, name_some
-from reap_ray.data.decoding import has_image_extension
+from reap_ray.data.file_types import has_image_extension
 from reap_ray.data.image_set import Skipped
 from reap_ray.data.layouts.listing import Download, Listing, Record
 from reap_ray.data.tree import File

@@ -3,7 +3,7 @@
 import json
 
 from reap_ray.common.errors import InputError
-from reap_ray.data.decoding import has_image_extension
+from reap_ray.data.file_types import has_image_extension
 from reap_ray.data.image_set import Skipped
 from reap_ray.data.layouts.listing import Download, Listing
 from reap_ray.data.layouts.matching import match_images
