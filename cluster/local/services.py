@@ -35,25 +35,40 @@ def kill_tree(process: subprocess.Popen) -> None:
     process.wait()
 
 
+class Service(subprocess.Popen):
+    """A process that finds this Python's programs, and whose output goes to a file."""
+
+    def __init__(self, command: Sequence[object], env: dict[str, str], **options: Any) -> None:
+        env = env | {"PYTHONUNBUFFERED": "1"}
+        env["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{env['PATH']}"
+        self._log = tempfile.NamedTemporaryFile("w", suffix=".log")  # noqa: SIM115
+        words = [str(word) for word in command]
+        super().__init__(words, stdout=self._log, stderr=self._log, env=env, **options)
+
+    def output(self) -> str:
+        return Path(self._log.name).read_text(errors="replace")
+
+    def wait_for(self, text: str) -> None:
+        deadline = time.monotonic() + _START_SECONDS
+        while text not in self.output():
+            if self.poll() is not None or time.monotonic() > deadline:
+                raise RuntimeError(f"{self.args} did not start:\n{self.output()[-3000:]}")
+            time.sleep(0.1)
+
+    def __exit__(self, *_: object) -> None:
+        if self.poll() is None:
+            kill_tree(self)
+        self._log.close()
+
+
 @contextmanager
 def service(
     command: Sequence[object], ready_text: str, env: dict[str, str] | None = None, **options: Any
-) -> Iterator[subprocess.Popen]:
+) -> Iterator[Service]:
     """Runs `command` until the block ends, which starts once it has printed `ready_text`."""
-    environment = os.environ | {"PYTHONUNBUFFERED": "1"} | (env or {})
-    environment["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{environment['PATH']}"
-    with tempfile.NamedTemporaryFile("w", suffix=".log") as log:
-        words = [str(word) for word in command]
-        process = subprocess.Popen(words, stdout=log, stderr=log, env=environment, **options)
-        try:
-            deadline = time.monotonic() + _START_SECONDS
-            while ready_text not in (output := Path(log.name).read_text(errors="replace")):
-                if process.poll() is not None or time.monotonic() > deadline:
-                    raise RuntimeError(f"{' '.join(words[:3])} did not start:\n{output[-3000:]}")
-                time.sleep(0.1)
-            yield process
-        finally:
-            kill_tree(process)
+    with Service(command, os.environ | (env or {}), **options) as process:
+        process.wait_for(ready_text)
+        yield process
 
 
 @dataclass(frozen=True)

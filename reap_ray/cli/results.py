@@ -42,16 +42,17 @@ def ui(
     """Open the MLflow UI on a job's store."""
     words = words or []
     job = read_job(words[0], words[1:]) if words and "=" not in words[0] else default_job(words)
+    from reap_ray.tracking.links import runs_page, ui_address
     from reap_ray.tracking.store import Store
     from reap_ray.tracking.ui import serve_ui
 
     store = Store.of(job)
     if store.is_server:
-        print(f"The runs are on a server: open {store}")
+        address = str(store) if store.is_databricks else ui_address(store) + runs_page(store)
+        print(f"The runs are on a server: open {address}")
         return
     if store.sqlite_file and not store.sqlite_file.exists():
         raise InputError(
             f"{store.sqlite_file} does not exist. Run a job first, or give storage=DIR."
         )
-    log.info(f"Serving {store} at http://127.0.0.1:{port}")
     serve_ui(store, port)

@@ -2,21 +2,25 @@
 
 import os
 import tempfile
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from filelock import FileLock
-from mlflow import MlflowClient
-from mlflow.exceptions import MlflowException
 
-from reap_ray.backbones.backbone import Backbone
-from reap_ray.backbones.sources import load_backbone
 from reap_ray.common.errors import InputError, first_line
 from reap_ray.common.location import Location, is_uri
 from reap_ray.common.text import redact
 from reap_ray.config.schema import Job
 from reap_ray.config.source_stage import BackboneConfig
+from reap_ray.tracking.environment import configure_mlflow
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
+
+    from reap_ray.backbones.backbone import Backbone
 
 BACKBONE_ARTIFACT = "backbone"
 _SQLITE = "sqlite:///"
@@ -58,15 +62,27 @@ class Store:
         return Location.of(self.uri.removeprefix(_SQLITE)) if self.uri.startswith(_SQLITE) else None
 
     @property
-    def is_server(self) -> bool:
-        return self.uri.startswith(("http", "databricks"))
+    def is_databricks(self) -> bool:
+        return self.uri.startswith("databricks")
 
-    def open(self) -> tuple[MlflowClient, str]:
+    @property
+    def is_server(self) -> bool:
+        return self.uri.startswith("http") or self.is_databricks
+
+    def open(self) -> tuple["MlflowClient", str]:
         """A client and the experiment's id; both are created if need be."""
+        with self.connected() as client:
+            return client, self._experiment_id(client)
+
+    @contextmanager
+    def connected(self) -> Iterator["MlflowClient"]:
+        """Whatever the tracker raises inside the block becomes a TrackerDownError."""
+        configure_mlflow()
+        from mlflow import MlflowClient
+
         try:
             with self._first_open_lock():
-                client = MlflowClient(self.uri)
-                return client, self._experiment_id(client)
+                yield MlflowClient(self.uri)
         except InputError:
             raise
         except Exception as error:  # MLflow's, SQLAlchemy's or a database driver's
@@ -82,7 +98,9 @@ class Store:
         Path(self.sqlite_file.parent.path).mkdir(parents=True, exist_ok=True)
         return FileLock((self.sqlite_file.parent / f".{self.sqlite_file.name}.lock").path)
 
-    def _experiment_id(self, client: MlflowClient) -> str:
+    def _experiment_id(self, client: "MlflowClient") -> str:
+        from mlflow.exceptions import MlflowException
+
         found = client.get_experiment_by_name(self.experiment)
         if found is None:
             # Without a server, artifacts would land under the working directory.
@@ -102,13 +120,17 @@ class Store:
         return str(found.experiment_id)
 
 
-def load_any_backbone(config: BackboneConfig, job: Job) -> Backbone:
+def load_any_backbone(config: BackboneConfig, job: Job) -> "Backbone":
     """`load_backbone`, which here also takes `runs:/ID` from the job's tracker."""
+    from reap_ray.backbones.sources import load_backbone  # `reap ui` need not wait for torch
+
     if not config.weights.startswith("runs:/"):
         return load_backbone(config)
     store = Store.of(job)
     run_id = config.weights.removeprefix("runs:/").strip("/").split("/")[0]
     client, _ = store.open()
+    from mlflow.exceptions import MlflowException
+
     with tempfile.TemporaryDirectory() as scratch:
         try:
             folder = client.download_artifacts(run_id, BACKBONE_ARTIFACT, scratch)

@@ -1,19 +1,43 @@
 """The MLflow UI on a job's store."""
 
+import json
 import os
-import sys
-from typing import NoReturn
+import socket
+from pathlib import Path
 
+from reap_ray.common.errors import InputError
+from reap_ray.tracking.links import print_address, runs_page, ui_address
 from reap_ray.tracking.store import Store
 
+# MLflow keeps its mode in the browser, and in the first mode an experiment opens on its traces.
+_LANDING = """<script>
+localStorage["mlflow.workflowType_v1"] ??= '"machine_learning"';
+if (!location.hash) location.hash = {page};
+</script>"""
 
-def serve_ui(store: Store, port: int) -> NoReturn:
-    """Becomes the server, on loopback."""
-    environment = os.environ | {
-        # With one worker, this takes it from 3.4 GB to 0.5 GB.
-        "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
-        # In the environment, since any user can read a command line.
-        "MLFLOW_BACKEND_STORE_URI": store.uri,
-    }
-    options = ["--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
-    os.execve(sys.executable, [sys.executable, "-m", "mlflow", "server", *options], environment)
+
+def serve_ui(store: Store, port: int) -> None:
+    """On loopback, until interrupted. It is `mlflow server`, but opens on the runs."""
+    try:
+        listener = socket.create_server(("127.0.0.1", port))
+    except OSError as error:
+        raise InputError(
+            f"Cannot listen on port {port}: {error.strerror}. If `reap ui` is running there, use "
+            "it; otherwise choose another port with --port."
+        ) from None
+    with store.connected():  # a store that cannot be opened is an error here, and no warning
+        os.environ["MLFLOW_SERVER_ENABLE_JOB_EXECUTION"] = "false"  # it takes 3 GB
+    page = runs_page(store)
+
+    import flask
+    import uvicorn
+    from mlflow.server import app, fastapi_app, handlers
+
+    handlers.initialize_backend_stores(store.uri, store.uri, "mlflow-artifacts:/")
+    index = Path(str(app.static_folder), "index.html").read_text(encoding="utf-8")
+    index = index.replace("<head>", "<head>" + _LANDING.format(page=json.dumps(page)), 1)
+    app.before_request(lambda: index if flask.request.path == "/" else None)
+    print_address(f"Serving {store}. Ctrl+C stops it. Open", ui_address(store, port) + page)
+    # MLflow's lifespan only tidies up after its assistant.
+    config = uvicorn.Config(fastapi_app.app, log_level="warning", lifespan="off")
+    uvicorn.Server(config).run([listener])
