@@ -12,8 +12,9 @@ from benchmarks.timing import Options, Result, compare
 from reap_ray.common.devices import autocast
 from reap_ray.config.loading import with_values
 from reap_ray.config.schema import Job
+from reap_ray.methods.base import Batch
 from reap_ray.training.group import Group
-from reap_ray.training.sampling import Batch
+from reap_ray.training.sampling import Share
 from reap_ray.training.state import TrainState
 from reap_ray.training.step import Stepper
 
@@ -50,13 +51,14 @@ def run(options: Options) -> list[Result]:
         take_step = Stepper(
             TrainState.fresh(vit_small(), job, _CLASSES, device), job, Group(device)
         )
-        return lambda: take_step(batch, 0.0)
+        return lambda: take_step(Share(batch, size), 0.0)
 
     cases: dict[str, Callable[[], object]] = {"baseline": baseline}
     flops = {"baseline": _step_flops(213, cls_only=False)}
     for compiled in (False, True) if on_gpu else (False,):
         for count in (None, 32, 16):
-            name = (f"{count} noise tokens" if count else "exact") + " compiled" * compiled
+            name = f"{count} noise tokens" if count else "exact"
+            name = f"{name} compiled" if compiled else name
             cases[name], flops[name] = ours(count, compiled), _step_flops(59 + (count or 154), True)
 
     side = 8192 if on_gpu else 2048

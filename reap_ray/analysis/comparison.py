@@ -89,11 +89,13 @@ def measure_model(
 def _training_registers(backbone: Backbone, images: int, seed: int) -> Tensor | None:
     """Random registers like those that the model was trained with, if any."""
     recipe = backbone.origin.recipe
+    if backbone.origin.noise_std is None:
+        return None
     if recipe.get("method.register_kind") != "random" or not recipe["method.registers"]:
         return None
     draws = Draws.for_rows(torch.arange(images), seed, "analysis")
     noise = draws.normal("registers", recipe["method.registers"], backbone.architecture.width)
-    return noise * (backbone.origin.noise_std or 0.0)
+    return noise * backbone.origin.noise_std
 
 
 def figures(

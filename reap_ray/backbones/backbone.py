@@ -4,7 +4,7 @@ import hashlib
 import json
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property, partial
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import safetensors.torch
 import torch
@@ -39,6 +39,12 @@ class Architecture:
     """How the family's own code resizes position embeddings."""
     mean: list[float]
     std: list[float]
+
+    has_tokens: ClassVar[bool] = True
+
+    def describe(self) -> str:
+        blocks = f"{self.depth} blocks of width {self.width}"
+        return f"{blocks}, {self.grid**2} patches at {self.image_size} px"
 
     @property
     def grid(self) -> int:

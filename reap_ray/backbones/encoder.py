@@ -36,6 +36,7 @@ class Encoder(nn.Module):
     Tokens are ordered CLS, the backbone's own registers, learned registers, patches, extras.
     """
 
+    uses_every_parameter = True
     mean: Tensor
     std: Tensor
 

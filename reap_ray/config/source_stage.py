@@ -27,6 +27,10 @@ class BackboneConfig(Section):
 
 
 class MethodConfig(Section):
+    name: Trains[Text] = "reap"
+    """`reap`, `supervised` or `package.module:Class`. The keys after `args` are REAP's."""
+    args: Trains[dict[str, Any]] = {}
+    """The method's own settings."""
     registers: Trains[NonNegativeInt] = 16
     """Tokens appended to each image in source training."""
     register_kind: Trains[Literal["random", "learnable"]] = "random"
@@ -85,7 +89,7 @@ class TrainConfig(Section):
     backbone_lr: Trains[NonNegativeFloat] = 1e-5
     """Rate of the backbone and τ."""
     head_lr: Trains[NonNegativeFloat] = 1e-3
-    """Rate of the source classifier and of learnable registers."""
+    """Rate of the source classifier, learnable registers and a method's own parameters."""
     weight_decay: Trains[NonNegativeFloat] = 0.0
     """Applies to every parameter."""
     augment: Trains[bool] = True

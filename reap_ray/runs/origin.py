@@ -17,6 +17,6 @@ class Origin(Record):
     recipe: dict[str, Any] = {}  # noqa: RUF012
     """The job keys that decided them."""
     noise_std: float | None = None
-    """|τ| at the end of training."""
+    """|τ| at the end of training, if the method was REAP."""
     source: DataSummary | None = None
     selected_on_target: str | None = None

@@ -4,10 +4,13 @@ import hashlib
 from typing import Any
 
 from reap_ray.backbones.backbone import pack_tensors, unpack_tensors
-from reap_ray.common.errors import ReapError, first_line
+from reap_ray.common.errors import ReapError, check_format, first_line
 from reap_ray.common.progress import log
-from reap_ray.runs.folder import FORMAT, RunFolder
+from reap_ray.runs.folder import RunFolder
+from reap_ray.training.migration import from_format_1
 from reap_ray.training.state import TrainState
+
+FORMAT = 2
 
 
 class Checkpoints:
@@ -25,7 +28,11 @@ class Checkpoints:
             file = self._run / "checkpoints" / entry["file"]
             data = file.read_bytes() if file.exists() else b""
             if hashlib.sha256(data).hexdigest() == entry["sha256"]:
-                state.restore(*unpack_tensors(data, file))
+                tensors, header = unpack_tensors(data, file)
+                check_format(header["format"], FORMAT, file)
+                if header["format"] == 1:
+                    tensors, header = from_format_1(tensors, header)
+                state.restore(tensors, header)
                 self._last_good = entry
                 return
             log.warning(f"{file} is damaged; going back to an earlier state.")

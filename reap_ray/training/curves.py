@@ -1,41 +1,39 @@
 """The training curves: one point per few steps, kept in the state and in metrics.json."""
 
 import math
+import re
+import statistics
 import time
 
-from reap_ray.common.progress import log
+from reap_ray.common.errors import InputError
 from reap_ray.runs.folder import RunFolder
 from reap_ray.training.state import TrainState
 
 _PUBLISH_SECONDS = 5
-_NEAR_CHANCE = 0.97
+_OWN_NAMES = ("loss", "epoch", "images_per_second", "data_wait_share")
 
 
 class Curves:
-    def __init__(self, state: TrainState, run: RunFolder | None, batch_size: int) -> None:
+    def __init__(self, state: TrainState, run: RunFolder | None) -> None:
         """Only the worker that is given `run` writes the file."""
-        self._state, self._run, self._batch_size = state, run, batch_size
+        self._state, self._run = state, run
         self._published = -math.inf
         self.restart_clock()
 
     def restart_clock(self) -> None:
-        self._since, self._since_step = time.monotonic(), self._state.step
-        self.waited_seconds = 0.0
+        self._since, self.images, self.waited_seconds = time.monotonic(), 0, 0.0
 
     def add_point(self, epoch: float) -> dict[str, float]:
         state = self._state
-        loss, accuracy, replaced, steps = state.window.tolist()
-        state.window.zero_()
+        measured = state.take_means() | state.model.readings()
         seconds = time.monotonic() - self._since
         point = {
             "step": state.step,
             "time": time.time(),
             "train/epoch": epoch,
-            "train/loss": loss / steps,
-            "train/accuracy": 100 * accuracy / steps,
-            "train/replaced_share": replaced / steps,
-            "train/tau": abs(state.model.perturbed.tau.item()),
-            "train/images_per_second": (state.step - self._since_step) * self._batch_size / seconds,
+            # JSON has no NaN, and only the loss must be finite.
+            **{f"train/{name}": float(x) for name, x in measured.items() if math.isfinite(x)},
+            "train/images_per_second": self.images / seconds,
             "train/data_wait_share": self.waited_seconds / seconds,
         }
         state.history.append(point)
@@ -52,12 +50,20 @@ def describe(point: dict[str, float]) -> str:
     return f"loss {point['train/loss']:.3f}, {point['train/images_per_second']:.1f} images/s"
 
 
-def warn_if_at_chance(history: list[dict[str, float]], classes: int) -> None:
-    recent = [point["train/loss"] for point in history[-3:]]
-    loss, chance = sum(recent) / len(recent), math.log(classes)
-    if loss > _NEAR_CHANCE * chance:
-        log.warning(
-            f"The training loss, {loss:.2f}, is still at chance ({chance:.2f}). If it stays there, "
-            "the perturbation leaves nothing to learn from: try method.registers=0 with "
-            "method.fill=drop, a lower method.replace_ratio, or more epochs."
+def recent_loss(history: list[dict[str, float]]) -> float:
+    return statistics.fmean(point["train/loss"] for point in history[-3:])
+
+
+def check_metric_names(names: list[str], earlier: list[str], method: str) -> None:
+    """Both lists start with the loss. Workers add up their metrics by position."""
+    if earlier:
+        raise InputError(
+            f"{method} returned the metrics {earlier[1:]} and then {names[1:]}. "
+            "Return the same names, in the same order, at every step."
         )
+    for name in names[1:]:
+        if name in _OWN_NAMES or not re.fullmatch(r"[\w-]{1,100}", str(name)):
+            raise InputError(
+                f"{method} has a metric named {name!r}. Use letters, digits, _ and -, and none "
+                f"of {', '.join(_OWN_NAMES)}."
+            )

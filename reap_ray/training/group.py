@@ -1,5 +1,6 @@
 """This process's place among the training workers. Alone, it needs no process group."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import torch
@@ -26,6 +27,10 @@ class Group:
         if self.size > 1:
             distributed.all_reduce(values)
         return values
+
+    def copy_from_first(self, tensors: Iterable[Tensor]) -> None:
+        for tensor in tensors if self.size > 1 else ():
+            distributed.broadcast(tensor, src=0)
 
     def max(self, value: int) -> int:
         values = torch.tensor(value, device=self.device)

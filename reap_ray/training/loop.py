@@ -14,7 +14,7 @@ from reap_ray.data.image_set import ImageSet
 from reap_ray.runs.folder import RunFolder
 from reap_ray.runs.origin import Origin
 from reap_ray.training.checkpoints import Checkpoints
-from reap_ray.training.curves import Curves, describe, warn_if_at_chance
+from reap_ray.training.curves import Curves, describe, recent_loss
 from reap_ray.training.group import Group
 from reap_ray.training.sampling import SourceBatches
 from reap_ray.training.state import TrainState
@@ -31,8 +31,12 @@ def train(
     until_epoch: int,
     validate: Callable[[Encoder], float] | None = None,
     decode_processes: int = 0,
+    report: Callable[[dict[str, float]], None] | None = None,
 ) -> None:
-    """Go on from the run's last checkpoint, and write its weights. Every worker calls this."""
+    """Go on from the run's last checkpoint, and write its weights. Every worker calls this.
+
+    `report` is given each point of the curves, at the same steps on every worker.
+    """
     config = job.train
     state = TrainState.fresh(backbone, job, len(source.counts), group.device)
     checkpoints = Checkpoints(run)
@@ -44,14 +48,15 @@ def train(
 
     take_step = Stepper(state, job, group)
     stream = batches.stream(steps, decode_processes)
-    curves = Curves(state, run if group.is_first else None, config.batch_size)
+    curves = Curves(state, run if group.is_first else None)
     progress = Progress(f"Training {job.name}: step", steps.stop, done=state.step)
     saved_at = time.monotonic()
     for step in steps:
         asked_at = time.monotonic()
-        batch = next(stream)
+        share = next(stream)
         curves.waited_seconds += time.monotonic() - asked_at
-        take_step(batch, step / (config.epochs * batches.steps_per_epoch))
+        curves.images += share.total
+        take_step(share, step / (config.epochs * batches.steps_per_epoch))
 
         epoch = state.step / batches.steps_per_epoch
         logs = epoch.is_integer() or state.step % config.log_steps == 0
@@ -69,15 +74,18 @@ def train(
         if logs:
             curves.add_point(epoch)
         if epoch.is_integer() and validate:
-            _validate(state, job, validate)
+            _validate(state, job, group, validate)
             curves.restart_clock()
-        if epoch.is_integer() and (epoch == config.epochs or epoch in (2, 10)):
-            warn_if_at_chance(state.history, len(source.counts))
+        reviews = epoch in (2, 10, config.epochs)
+        if reviews and (warning := state.model.loss_warning(recent_loss(state.history))):
+            log.warning(warning)
         if saves:
             checkpoints.save(state)
             saved_at = time.monotonic()
         if logs:
             curves.publish()
+        if logs and report:
+            report(dict(state.history[-1]))
         progress.advance(note=describe(state.history[-1]) if state.history else "")
 
     if group.is_first:
@@ -87,13 +95,18 @@ def train(
         run.update_status(epochs_trained=until_epoch, checkpoint_step=checkpoints.last_step)
 
 
-def _validate(state: TrainState, job: Job, validate: Callable[[Encoder], float]) -> None:
+def _validate(
+    state: TrainState, job: Job, group: Group, validate: Callable[[Encoder], float]
+) -> None:
     point = state.history[-1]
-    accuracy = point["val/accuracy"] = validate(state.model.encoder)
+    if state.model.encoder_in_train_mode:  # each worker has tracked its own statistics
+        group.copy_from_first(state.model.encoder.buffers())
+    accuracy = point["val/accuracy"] = validate(state.model.eval().encoder)
+    state.model.train()
     log.info(f"{job.name}: epoch {point['train/epoch']:.0f}, validation accuracy {accuracy:.2f}")
     if job.train.select == "best" and (state.best is None or accuracy > state.best["accuracy"]):
         state.best = {"epoch": point["train/epoch"], "accuracy": accuracy}
-        state.best_weights = state.model.encoder.to_backbone(Origin(weights=job.name)).tensors
+        state.best_weights = state.model.to_backbone(Origin(weights=job.name)).tensors
 
 
 def _chosen_weights(
@@ -104,9 +117,9 @@ def _chosen_weights(
         started_from=start.origin.weights,
         epoch=int(state.best["epoch"]) if state.best else epoch,
         recipe=training_recipe(job),
-        noise_std=abs(state.model.perturbed.tau.item()),
+        noise_std=None,
         source=source.summary(),
         selected_on_target=job.selected_on_target or start.origin.selected_on_target,
     )
-    last = state.model.encoder.to_backbone(origin)
+    last = state.model.to_backbone(origin)
     return replace(last, tensors=state.best_weights) if state.best else last

@@ -7,31 +7,13 @@ import torch
 from reap_ray.backbones.backbone import Backbone
 from reap_ray.common.errors import ReapError
 from reap_ray.common.location import Location
+from reap_ray.methods.base import Method
 from reap_ray.runs.folder import RunFolder
 from reap_ray.training.group import Group
-from reap_ray.training.loop import train
 from reap_ray.training.sampling import SourceBatches
 from tests.support import needs_cuda, same_tensors
 
 CPU = torch.device("cpu")
-
-
-@pytest.fixture
-def fit(make_job, backbone, source, tmp_path):
-    def fit(name, changes=None, until=None, device=CPU, **options):
-        job, run = make_job(changes), RunFolder(Location.of(tmp_path / name))
-        train(
-            job,
-            backbone,
-            source,
-            run,
-            Group(device),
-            until_epoch=until or job.train.epochs,
-            **options,
-        )
-        return run
-
-    return fit
 
 
 def weights(run):
@@ -69,15 +51,15 @@ def test_micro_batches_do_not_change_the_losses(fit, selection):
 
 def test_ranks_split_one_global_batch_and_epochs_differ(make_job, source):
     def batch(step, *place):
-        return SourceBatches(source, make_job(), 32, Group(CPU, *place))[step]
+        return SourceBatches(source, make_job(), 32, Group(CPU, *place))[step].batch
 
     shares = [batch(1, rank, 3) for rank in range(3)]
     for whole, parts in zip(batch(1), zip(*shares, strict=True), strict=True):
         assert torch.equal(whole, torch.cat(parts))
     keys = torch.cat([batch(step).keys for step in range(8)])
     assert len(keys.unique()) == 2 * len(source)
-    batches = SourceBatches(source, make_job(), 32, Group(CPU))
-    assert sorted(i for step in range(4) for i in batches.indices(step)) == list(range(64))
+    sampler = Method.sampler(source.labels, make_job())
+    assert sorted(i for step in range(4) for i in sampler.indices(step)) == list(range(64))
 
 
 def test_decoding_processes_change_nothing(fit):

@@ -12,6 +12,7 @@ from reap_ray.common.draws import Draws
 from reap_ray.common.errors import InputError
 from reap_ray.config.plugins import load_plugin
 from reap_ray.config.source_stage import MethodConfig
+from reap_ray.methods.reap.own_rules import OwnRule
 from reap_ray.methods.reap.patches import Patches, patchify, take_rows
 from reap_ray.methods.reap.selection import (
     RULES,
@@ -22,6 +23,16 @@ from reap_ray.methods.reap.selection import (
 )
 
 FILLS = ("noise", "drop")
+
+
+def load_rules(method: MethodConfig) -> tuple[OwnRule | None, OwnRule | None]:
+    """The selection rule and the fill, each None if it is built in."""
+    select = load_plugin("method.selection", method.selection, method.selection_args, RULES)
+    fill = load_plugin("method.fill", method.fill, method.fill_args, FILLS)
+    return (
+        OwnRule(method.selection, select) if select else None,
+        OwnRule(method.fill, fill) if fill else None,
+    )
 
 
 def _learnable_shape(backbone: Backbone, method: MethodConfig) -> tuple[int, int] | None:
@@ -58,10 +69,7 @@ class PerturbedEncoder(nn.Module):
         super().__init__()
         self.encoder, self.method = encoder, method
         self.patch_count = encoder.architecture.grid**2
-        self._select = load_plugin(
-            "method.selection", method.selection, method.selection_args, RULES
-        )
-        self._fill = load_plugin("method.fill", method.fill, method.fill_args, FILLS)
+        self._select, self._fill = load_rules(method)
         replaces = self.counts_per_batch or self.fixed_kept < self.patch_count
         has_noise = method.random_registers > 0 or (replaces and method.fill != "drop")
         self.tau = nn.Parameter(
@@ -99,7 +107,8 @@ class PerturbedEncoder(nn.Module):
             if self._fill:
                 parts.append(self._own_fill(replace(patches, replaced=replaced)))
 
-        wanted = method.random_registers + (self.patch_count - kept) * (method.fill == "noise")
+        noise_patches = self.patch_count - kept if method.fill == "noise" else 0
+        wanted = method.random_registers + noise_patches
         drawn = min(wanted, method.noise_tokens or wanted)
         if drawn:
             parts.append(self._noise(draws, "noise", drawn))
@@ -135,14 +144,11 @@ class PerturbedEncoder(nn.Module):
         )
         if self._select is None:
             return patches, rank_patches(built_in_scores(patches.pixels, draws, self.method), draws)
-        scores = self._select(patches)
-        _check_shape(scores, patches.pixels.shape[:2], self.method.selection)
-        return patches, rank_patches(scores, draws)
+        return patches, rank_patches(self._select(patches, patches.pixels.shape[:2]), draws)
 
     def _own_fill(self, patches: Patches) -> Tensor:
         assert self._fill is not None
-        filled: Tensor = self._fill(patches)
-        _check_shape(filled, (*patches.replaced.shape, patches.tokens.shape[-1]), self.method.fill)
+        filled = self._fill(patches, (*patches.replaced.shape, patches.tokens.shape[-1]))
         # DDP waits for a gradient on τ, whether or not this fill used it.
         return filled + 0 * self.tau
 
@@ -151,9 +157,3 @@ class PerturbedEncoder(nn.Module):
 
     def _pixels(self, images: Tensor) -> Tensor:
         return patchify(self.encoder.normalise(images), self.encoder.architecture.patch_size)
-
-
-def _check_shape(returned: object, expected: tuple[int, ...], plugin: str) -> None:
-    if not isinstance(returned, Tensor) or returned.shape != expected:
-        got = list(returned.shape) if isinstance(returned, Tensor) else type(returned).__name__
-        raise InputError(f"{plugin} must return a tensor of shape {list(expected)}, not {got}.")

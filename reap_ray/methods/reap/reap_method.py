@@ -1,0 +1,60 @@
+"""Supervised training of the perturbed encoder."""
+
+from torch import nn
+
+from reap_ray.backbones.backbone import Backbone
+from reap_ray.config.schema import Job
+from reap_ray.methods.base import Batch, Context, Setup, StepOutput
+from reap_ray.methods.reap.perturbation import (
+    PerturbedEncoder,
+    check_method,
+    load_rules,
+    with_learnable_registers,
+)
+from reap_ray.methods.supervised import Supervised
+from reap_ray.runs.origin import Origin
+
+
+class Reap(Supervised):
+    needs_tokens = True
+    reads_reap_keys = True
+    advice_at_chance = (
+        "the perturbation leaves nothing to learn from: try method.registers=0 with "
+        "method.fill=drop, a lower method.replace_ratio, or more epochs."
+    )
+
+    def __init__(self, setup: Setup) -> None:
+        job = setup.job
+        backbone = with_learnable_registers(setup.backbone, job.method, job.seed)
+        super().__init__(setup._replace(backbone=backbone))
+        self.perturbed = PerturbedEncoder(self.encoder, job.method)
+
+    def before_step(self, batch: Batch, context: Context) -> None:
+        kept = self.perturbed.kept_count(batch.images, batch.draws)
+        self._kept = context.largest(kept) if self.perturbed.counts_per_batch else kept
+
+    def forward(self, batch: Batch, context: Context) -> StepOutput:
+        features = self.perturbed(batch.images, batch.draws, self._kept, context.progress)
+        replaced = 1 - self._kept / self.perturbed.patch_count
+        return self.classify(features, batch.labels, replaced_share=replaced)
+
+    def parameter_groups(self) -> dict[str, list[nn.Parameter]]:
+        groups, tau = super().parameter_groups(), self.perturbed.tau
+        head = [parameter for parameter in groups["head"] if parameter is not tau]
+        return {"backbone": [tau, *groups["backbone"]], "head": head}
+
+    def readings(self) -> dict[str, float]:
+        return {"tau": abs(self.perturbed.tau.item())}
+
+    def to_backbone(self, origin: Origin) -> Backbone:
+        return super().to_backbone(origin.updated(noise_std=self.readings()["tau"]))
+
+    @classmethod
+    def check(cls, job: Job) -> None:
+        super().check(job)
+        load_rules(job.method)
+
+    @classmethod
+    def check_backbone(cls, job: Job, backbone: Backbone) -> None:
+        super().check_backbone(job, backbone)
+        check_method(backbone, job.method)

@@ -1,0 +1,49 @@
+"""Plain fine-tuning on the source: a linear classifier over its classes, on any backbone."""
+
+import math
+from typing import ClassVar
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from reap_ray.common.draws import Draws
+from reap_ray.methods.base import Batch, Context, Method, Setup, StepOutput
+
+_NEAR_CHANCE = 0.97
+
+
+class Supervised(Method):
+    class Config(Method.Config):
+        train_mode: bool = False
+        """Let BatchNorm use and track the statistics of each micro-batch."""
+
+    advice_at_chance: ClassVar[str] = "try higher rates or more epochs."
+
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        self.encoder_in_train_mode = self.config.train_mode
+        self.uses_every_parameter = self.encoder.uses_every_parameter
+        width = self.encoder.feature_width
+        self.classifier = nn.Linear(width, setup.classes)
+        # torch's own initial range, from numbers that no release of torch changes.
+        draws = Draws.for_rows(torch.arange(setup.classes), setup.job.seed, "classifier")
+        self.classifier.weight.data = (2 * draws.uniform("", width) - 1) * width**-0.5
+        nn.init.zeros_(self.classifier.bias)
+
+    def forward(self, batch: Batch, context: Context) -> StepOutput:
+        return self.classify(self.encoder(batch.images), batch.labels)
+
+    def classify(self, features: Tensor, labels: Tensor, **metrics: float) -> StepOutput:
+        logits = self.classifier(features).float()
+        loss = F.cross_entropy(logits, labels, reduction="none")
+        return StepOutput(loss, {"accuracy": 100.0 * (logits.argmax(dim=1) == labels), **metrics})
+
+    def loss_warning(self, loss: float) -> str | None:
+        chance = math.log(self.classifier.out_features)
+        if loss <= _NEAR_CHANCE * chance:
+            return None
+        return (
+            f"The training loss, {loss:.2f}, is still at chance ({chance:.2f}). If it stays there, "
+            f"{self.advice_at_chance}"
+        )
