@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: quickstart test lint bench cluster-up cluster-down topology
+.PHONY: quickstart test test-cluster lint bench cluster-up cluster-down topology
 
 quickstart: .venv/.installed
 	$(BIN)/reap run quickstart $(ARGS)
 
 test: .venv/.installed-dev
-	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --ignore tests/cluster $(ARGS)
+
+test-cluster: .venv/.installed-dev
+	$(BIN)/pytest --numprocesses 2 --dist loadfile tests/cluster $(ARGS)
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .
@@ -15,8 +18,7 @@ lint: .venv/.installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/.installed
-	-$(BIN)/pip install --quiet --no-deps --constraint constraints.txt easyfsl
+bench: .venv/.installed-dev
 	$(BIN)/python -m benchmarks $(ARGS)
 
 cluster-up: .venv/.installed
@@ -26,7 +28,7 @@ cluster-down:
 	cluster/local/head.sh down
 
 topology: .venv/.installed-dev
-	$(BIN)/python -m cluster.local.topology
+	$(BIN)/pytest tests/cluster/test_hosts.py $(ARGS)
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
@@ -37,4 +39,5 @@ $(BIN)/pip:
 
 .venv/.installed-dev: pyproject.toml constraints.txt | $(BIN)/pip
 	$(BIN)/pip install --constraint constraints.txt --editable '.[dev]'
+	$(BIN)/pip install --quiet --no-deps --constraint constraints.txt easyfsl
 	touch $@ .venv/.installed

@@ -11,12 +11,17 @@ __version__ = "0.1.0"
 
 _HOMES = {
     "Classifier": "classifier.classifier",
+    "FittedHead": "heads.interface",
+    "Head": "heads.interface",
     "InputError": "common.errors",
+    "Method": "methods.base",
     "Patches": "methods.reap.patches",
-    "Task": "heads.prototypes",
+    "StepOutput": "methods.base",
+    "Task": "heads.interface",
     "adapt": "classifier.adaptation",
     "cls_attention": "analysis.attention",
     "domain_cka": "analysis.cka",
+    "evaluate": "kinds.notebook",
     "load_encoder": "backbones.encoder",
     "measure_perturbation": "analysis.noise_effect",
     "open_images": "data.opening",

@@ -1,6 +1,11 @@
 import logging
 import os
 import secrets
+import subprocess
+from pathlib import Path
+
+from reap_ray.runtime.variables import configure_process
+from reap_ray.tracking.environment import configure_mlflow
 
 # Before anything imports Ray, MLflow or an S3 client.
 for name in ("RAY_ADDRESS", "RAY_API_SERVER_ADDRESS", "MLFLOW_TRACKING_URI"):
@@ -8,15 +13,31 @@ for name in ("RAY_ADDRESS", "RAY_API_SERVER_ADDRESS", "MLFLOW_TRACKING_URI"):
 os.environ |= {"AWS_EC2_METADATA_DISABLED": "true", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
 # Two test processes share the cores: neither's Ray workers should yield to the other.
 os.environ |= {"RAY_worker_niceness": "0", "RAY_enable_metrics_collection": "0"}
+os.environ["RAY_TRAIN_HEALTH_CHECK_INTERVAL_S"] = "0.3"  # tiny models finish within one poll
+configure_process()
+configure_mlflow()
 
 import pytest  # noqa: E402
 import torch  # noqa: E402
 from hypothesis import settings  # noqa: E402
+from mlflow import MlflowClient  # noqa: E402
 
-import reap_ray.runtime  # noqa: E402
-import reap_ray.tracking  # noqa: E402
+from cluster.local.services import kill_tree, ray_head  # noqa: E402
+from reap_ray import open_images  # noqa: E402
 from reap_ray.common.progress import log  # noqa: E402
-from tests.support import backbone_of, tiny_job, tiny_vit, write_classes  # noqa: E402
+from reap_ray.config.recipe import job_text  # noqa: E402
+from reap_ray.kinds.in_process import ThisProcess  # noqa: E402
+from reap_ray.kinds.lifecycle import run_on  # noqa: E402
+from reap_ray.runtime.runner import run_job  # noqa: E402
+from tests.support import (  # noqa: E402
+    REAP,
+    ROOT,
+    backbone_of,
+    tiny_job,
+    tiny_vit,
+    write,
+    write_classes,
+)
 
 torch.set_num_threads(1)  # tiny models only lose by more
 settings.register_profile("quick", max_examples=40, derandomize=True, deadline=None, database=None)
@@ -52,14 +73,90 @@ def backbone():
 
 @pytest.fixture(scope="session")
 def source(world):
-    return reap_ray.open_images(world / "source")
+    return open_images(world / "source")
 
 
 @pytest.fixture(scope="session")
 def target(world):
-    return reap_ray.open_images(world / "target")
+    return open_images(world / "target")
 
 
 @pytest.fixture
 def make_job(world, tmp_path):
     return lambda changes=None: tiny_job(world, tmp_path / "runs", changes)
+
+
+@pytest.fixture(scope="session")
+def run_here(tmp_path_factory):
+    """A whole job with no Ray. Its tracker starts as a copy, since making one takes seconds."""
+    empty = tmp_path_factory.mktemp("tracker") / "mlflow.db"
+    MlflowClient(f"sqlite:///{empty}").search_experiments()
+
+    def run_here(job, **options):
+        if not (database := Path(job.storage, "mlflow.db")).exists():
+            write(database, empty.read_bytes())
+        return run_on(ThisProcess(), job, **options)
+
+    return run_here
+
+
+@pytest.fixture
+def tracked():
+    def tracked(job):
+        client = MlflowClient(job.tracking.uri or f"sqlite:///{job.storage}/mlflow.db")
+        experiment = client.get_experiment_by_name(job.tracking.experiment)
+        return client, client.search_runs([experiment.experiment_id])
+
+    return tracked
+
+
+@pytest.fixture(scope="session")
+def head():
+    """One real Ray head for all tests. Its two GPUs exist only for the scheduler."""
+    with ray_head("--num-cpus=2", "--num-gpus=2", cwd=ROOT) as started:
+        yield started
+
+
+@pytest.fixture
+def on_cluster(head, monkeypatch):
+    monkeypatch.setenv("RAY_ADDRESS", head.address)
+
+
+@pytest.fixture(scope="session")
+def run_once(head):
+    """On that head, for fixtures that several tests share."""
+
+    def run_once(job):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("RAY_ADDRESS", head.address)
+            return run_job(job)
+
+    return run_once
+
+
+@pytest.fixture
+def job_file(tmp_path):
+    def job_file(job):
+        path = write(tmp_path / f"{job.name}.yaml", job_text(job))
+        path.chmod(0o755)
+        return path
+
+    return job_file
+
+
+@pytest.fixture
+def start(job_file, tmp_path):
+    """`reap run` as a process of its own, with its log in a file."""
+    processes = []
+
+    def start(job):
+        with (tmp_path / "driver.log").open("a") as log:
+            command = [*REAP, "run", job_file(job)]
+            processes.append(subprocess.Popen(command, stdout=log, stderr=log, cwd=ROOT))
+        return processes[-1]
+
+    yield start
+    for process in processes:
+        if process.poll() is None:
+            kill_tree(process)
+    print((tmp_path / "driver.log").read_text())

@@ -65,3 +65,25 @@ def _wait_at(gate):
         gate.with_name(f"waiting-{os.getpid()}").touch()
     while gate.exists():
         time.sleep(0.05)
+
+
+def learning_head(task):
+    """Uses autograd."""
+    weights = torch.zeros(len(task.support), task.support.shape[-1], task.ways, requires_grad=True)
+    labels = task.support_labels.expand(len(task.support), -1)
+    torch.nn.functional.cross_entropy((task.support @ weights).mT, labels).backward()
+    return task.query @ -weights.grad
+
+
+def faulty_fill(patches, calls: str | None = None):
+    """Raises in training, and notes each time in the file `calls`."""
+    if patches.progress < 1 and torch.is_grad_enabled():
+        if calls:
+            with Path(calls).open("a") as file:
+                file.write("call\n")
+        raise ZeroDivisionError("a slip in the fill")
+    return pixel_noise(patches)
+
+
+def faulty_head(task):
+    raise KeyError("a slip in the head")

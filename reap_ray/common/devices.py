@@ -1,6 +1,8 @@
-"""Precision and threads."""
+"""Devices, precision and threads."""
 
+import re
 import resource
+import socket
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,6 +10,9 @@ from contextlib import contextmanager
 import torch
 
 from reap_ray.common.errors import InputError, ReapError
+from reap_ray.common.progress import log
+
+_OLDEST_DRIVER = {"11": "450", "12": "525", "13": "580"}
 
 
 def autocast(device: torch.device, precision: str) -> torch.autocast:
@@ -17,10 +22,50 @@ def autocast(device: torch.device, precision: str) -> torch.autocast:
     return torch.autocast(device.type, dtype=torch.bfloat16, enabled=enabled)
 
 
+def gpu_problem() -> str | None:
+    """Why torch cannot use this machine's GPUs. It counts them even when it cannot."""
+    build, fix = torch.version.cuda, "docs/clusters.md says how"
+    if build is None and not torch.cuda.is_available():
+        return f"This torch is built for CPUs alone. Install a CUDA build; {fix}."
+    if not torch.cuda.device_count():
+        return "No GPU is visible."
+    if not torch.cuda.is_available():
+        driver = _OLDEST_DRIVER.get(str(build).split(".")[0], "of its time")
+        return (
+            f"This torch is built for CUDA {build}, which needs NVIDIA's driver {driver} or later. "
+            f"Upgrade the driver, or install torch and torchvision for an older CUDA; {fix}."
+        )
+    major, minor = torch.cuda.get_device_capability()
+    built_for = [int(found) for found in re.findall(r"sm_(\d+)", str(torch.cuda.get_arch_list()))]
+    if 10 * major + minor < min(built_for, default=0):
+        return (
+            f"This torch has no kernels for a GPU of compute capability {major}.{minor}. "
+            f"Install torch and torchvision for an older CUDA; {fix}."
+        )
+    return None
+
+
+def usable_gpus() -> int:
+    return 0 if gpu_problem() else torch.cuda.device_count()
+
+
+def require_usable_gpu() -> None:
+    if problem := gpu_problem():
+        raise InputError(
+            f"{socket.gethostname()} has no usable GPU. {problem} Or set scaling.device=cpu."
+        )
+
+
 def local_device(choice: str) -> torch.device:
-    if choice == "cuda" and not torch.cuda.is_available():
-        raise InputError("This machine has no usable GPU. Set scaling.device=cpu or auto.")
-    return torch.device("cuda" if choice != "cpu" and torch.cuda.is_available() else "cpu")
+    """`auto` says why, if it passes over GPUs that are there."""
+    if choice == "cuda":
+        require_usable_gpu()
+    elif choice == "cpu" or not torch.cuda.device_count():
+        return torch.device("cpu")
+    elif problem := gpu_problem():
+        log.warning(f"Running on the CPU, though this machine has a GPU. {problem}")
+        return torch.device("cpu")
+    return torch.device("cuda")
 
 
 @contextmanager

@@ -1,6 +1,8 @@
 """Failures that reach the user as one plain message."""
 
-from collections.abc import Iterable
+import traceback
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 
@@ -10,6 +12,21 @@ class ReapError(Exception):
 
 class InputError(ReapError):
     """Bad input: a job file, a path, data or weights. The command exits with code 2."""
+
+
+@contextmanager
+def explained(passing: type[Exception] = ReapError) -> Iterator[None]:
+    """Turn any failure into a ReapError, which keeps its text from one process to the next."""
+    try:
+        yield
+    except (ReapError, passing):
+        raise
+    except Exception as error:
+        advice = "This is a fault in a plugin or in reap_ray, so it was not retried."
+        if isinstance(error, OSError):
+            advice = "Fix that, and run again to resume."
+        cause = f"{type(error).__name__}: {first_line(error)}"
+        raise ReapError(f"{cause}\n{advice}\n{traceback.format_exc().rstrip()}") from None
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:

@@ -81,6 +81,11 @@ class Location:
         names = sorted(info.base_name for info in found)
         return [self / name for name in names if hidden or not name.startswith(".")]
 
+    def make_folder(self) -> None:
+        """Before any node looks for it, since NFS remembers a miss. Object stores need none."""
+        if self.is_local:
+            Path(self.path).mkdir(parents=True, exist_ok=True)
+
     def read_bytes(self, offset: int = 0, length: int | None = None) -> bytes:
         if self.is_local:
             with Path(self.path).open("rb") as file:

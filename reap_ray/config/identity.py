@@ -67,6 +67,11 @@ def training_recipe(job: Job) -> dict[str, Any]:
     return _counted(job, lambda key: role_of(key) in roles)
 
 
+def scoring_recipe(job: Job) -> dict[str, Any]:
+    """The keys that decide the results of given weights."""
+    return _counted(job, lambda key: role_of(key) in (Role.VALIDATES, Role.SCORES))
+
+
 def section_recipe(job: Job, section: str) -> dict[str, Any]:
     """The keys of one section that decide each piece of its work, however many pieces run."""
     return {

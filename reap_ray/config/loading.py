@@ -26,7 +26,7 @@ FIELDS = {name: field for name, field in Job.model_fields.items() if name not in
 
 
 def bundled_jobs() -> dict[str, Path]:
-    package = Path(__file__).parents[1]
+    package = Path(__file__).resolve().parents[1]
     in_wheel = package / "jobs"
     folder = in_wheel if in_wheel.is_dir() else package.parent / "jobs"
     return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
@@ -55,6 +55,18 @@ def load_job(name: str | Path, overrides: Iterable[str] = ()) -> Job:
     return validate_job(values)
 
 
+def own_keys(name: str | Path | None, overrides: Iterable[str] = ()) -> list[str]:
+    """The keys that the user set: in the overrides, and in the file unless it is a bundled job."""
+    pairs = parse_overrides(overrides)
+    if name and (path := find_job(name).resolve()) not in bundled_jobs().values():
+        pairs += [pair for pair in read_yaml(path).items() if pair[0] != "extends"]
+    return [
+        dotted
+        for key, value in pairs
+        for dotted in ([f"{key}.{inner}" for inner in value or {}] if key in SECTIONS else [key])
+    ]
+
+
 def with_values(job: Job, changes: Mapping[str, Any] | Iterable[tuple[str, Any]]) -> Job:
     """A validated copy of `job` with dotted keys, or whole sections, changed."""
     values = job.model_dump()
@@ -71,7 +83,9 @@ def parse_overrides(overrides: Iterable[str]) -> list[tuple[str, Any]]:
             raise InputError(f"'{redact(override)}' is not key=value. Write, say, train.epochs=5.")
         # Paths and names may hold '#', ': ' or digits alone, which YAML would read otherwise.
         annotation = FIELDS[key].annotation if key in FIELDS else None
-        is_text = annotation is str or (key in ("data.val", "tracking.uri") and text != "null")
+        is_list = key == "data.val" and text.startswith("[")
+        is_optional = key in ("data.val", "tracking.uri")
+        is_text = annotation is str or (is_optional and text != "null" and not is_list)
         pairs.append((key, text if is_text else parse_yaml(text, f"The value of {key}")))
     return pairs
 
@@ -138,7 +152,9 @@ def describe_invalid(error: ValidationError, prefix: str = "") -> str:
     for found in error.errors():
         # Pydantic puts the member's type into the location of a union's error.
         parts = [str(part) for part in found["loc"]]
-        key = prefix + ".".join(p for p in parts if not p.startswith(("constrained-", "literal[")))
+        key = prefix + ".".join(
+            p for p in parts if not p.startswith(("constrained-", "literal[", "function-"))
+        )
         given = found["input"]
         if not isinstance(given, dict):
             key = f"{key}={redact(repr(given))[:80]}"

@@ -23,15 +23,21 @@ class DataConfig(Section):
     """The folder or URI that relative data paths start from."""
     source: Trains[Text] = "miniImageNet/base"
     """The training images."""
-    val: Trains[Text | None] = "miniImageNet/val"
-    """Classes held out for choosing epochs and settings. Never a target."""
+    val: Trains[Text | Annotated[list[Text], Distinct, Field(min_length=1)] | None] = (
+        "miniImageNet/val"
+    )
+    """One set or a list, whose mean accuracy chooses epochs and settings. Never a target."""
     bad_images: Trains[Literal["stop", "skip"]] = "stop"
     """What to do about empty, truncated, oversized or missing images."""
+
+    @property
+    def val_sets(self) -> list[str]:
+        return [self.val] if isinstance(self.val, str) else self.val or []
 
 
 class ScalingConfig(Section):
     workers: Operates[PositiveInt | Auto] = "auto"
-    """Auto: every GPU; on CPUs, one training worker and an episode actor per core."""
+    """Auto: every GPU that gets 32 images a step; on CPUs, one a node. Also caps a job's actors."""
     device: Operates[Literal["auto", "cuda", "cpu"]] = "auto"
     """Auto: GPUs if the cluster has any now. Say `cuda` on an autoscaling cluster."""
     gpus_per_worker: Operates[float] = Field(1.0, gt=0, le=1)
@@ -42,6 +48,8 @@ class ScalingConfig(Section):
     """Decoding processes per training worker; 0 decodes in a thread. Auto: spare cores on a GPU."""
     autoscaling: Operates[bool | Auto] = "auto"
     """Wait for missing nodes instead of refusing. Auto: under KubeRay or Ray's launcher."""
+    max_gpus: Operates[PositiveInt] = 8
+    """The most GPUs that `auto` asks for when an autoscaling cluster has none yet."""
     max_restarts: Operates[NonNegativeInt] = 3
     """How often lost workers are replaced before the job fails."""
     wait_minutes: Operates[NonNegativeFloat] = 20.0

@@ -12,7 +12,7 @@ from reap_ray.common.errors import InputError
 from reap_ray.common.keys import content_key
 from reap_ray.common.text import redact
 from reap_ray.config.loading import SECTIONS, with_values
-from reap_ray.config.schema import Distribution, Job, SweepConfig
+from reap_ray.config.schema import DataConfig, Distribution, Job, SweepConfig
 
 MAX_TRIALS = 10_000
 _UNSWEPT = ("kind", "name", "storage", "tracking", "sweep", "analyze")
@@ -101,6 +101,13 @@ def trial_jobs(job: Job, point: Point) -> list[Job]:
     ]
 
 
+def scores_validation(sweep: Job, trial: Job) -> bool:
+    """A trial that neither trains nor is chosen on `data.val` does without the default set."""
+    is_default = trial.data.val == DataConfig().val
+    is_unused = sweep.sweep.select_on_target and not trial.trains and is_default
+    return sweep.kind == "sweep" and not is_unused
+
+
 def representative_trials(job: Job) -> list[Job]:
     """Every trial that is known in advance, and for Optuna each edge of its space."""
     sweep = job.sweep
@@ -129,6 +136,6 @@ def representative_trials(job: Job) -> list[Job]:
             raise InputError(
                 f"sweep.select_on_target={sweep.select_on_target} is not in eval.targets."
             )
-        if trial.data.val is None and (sweep.asha or not sweep.select_on_target):
+        if trial.data.val is None and ((sweep.asha and trial.trains) or not sweep.select_on_target):
             raise InputError("A sweep compares its trials on data.val. Set it.")
     return trials

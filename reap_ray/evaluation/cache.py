@@ -29,6 +29,7 @@ class RowStore:
 
     def missing(self, count: int, shard_size: int) -> list[range]:
         """The rows below `count` that no file holds, as ranges of at most `shard_size`."""
+        self.folder.make_folder()
         done = np.zeros(count + 2, dtype=bool)
         done[[0, -1]] = True
         for rows, _ in self._files():

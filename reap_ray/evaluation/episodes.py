@@ -8,6 +8,7 @@ from torch import Tensor
 from reap_ray.common.draws import Draws
 from reap_ray.common.errors import InputError, name_some
 from reap_ray.common.keys import content_key
+from reap_ray.config.schema import Job
 from reap_ray.data.image_set import ImageSet
 
 
@@ -35,6 +36,12 @@ class EpisodeSpec:
                 f"queries), but class {name_some(short)}. Add images, lower eval.shots or "
                 "eval.queries, or leave the class out with ::classes=."
             )
+
+
+def spec_of(job: Job, shots: int) -> EpisodeSpec:
+    return EpisodeSpec(
+        seed=job.seed_of_episodes, ways=job.eval.ways, shots=shots, queries=job.eval.queries
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,6 +1,7 @@
 """Runs grouped into arms: the rows of a table, each with one run per seed."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,23 +10,26 @@ import numpy as np
 from reap_ray.common.errors import InputError
 from reap_ray.common.keys import content_key
 from reap_ray.config.identity import recipe_of
+from reap_ray.config.settings import Setting
+from reap_ray.runs.data_summary import DataSummary
 from reap_ray.runs.folder import RunFolder
+from reap_ray.runs.objective import Objective, pooled
+from reap_ray.runs.results import ResultRow, ScoredModel
 from reap_ray.runs.statistics import (
     Estimate,
-    Row,
     episode_accuracies,
     estimate,
     mean_of_estimates,
     paired_difference,
 )
 
-Column = tuple[str, int, str]
+Column = tuple[str, int, Setting]
 """Target, shots and setting."""
 
 
 @dataclass
 class Cell:
-    rows: list[Row] = field(default_factory=list)
+    rows: list[ResultRow] = field(default_factory=list)
     episodes: dict[str, list[np.ndarray]] = field(default_factory=lambda: defaultdict(list))
     """Each run's accuracies, grouped by the episodes that they are of."""
 
@@ -46,73 +50,86 @@ class Cell:
         return mean_of_estimates(pairs) if pairs else None
 
 
-@dataclass
+@dataclass(eq=False)
 class Arm:
     name: str
-    model: dict[str, Any]
-    data: dict[str, dict[str, Any]]
+    model: ScoredModel | None = None
+    data: dict[str, DataSummary] = field(default_factory=dict)
     values: dict[str, Any] = field(default_factory=dict)
     """What a sweep set."""
-    objectives: list[float] = field(default_factory=list)
     cells: dict[Column, Cell] = field(default_factory=lambda: defaultdict(Cell))
+    start: "Arm | None" = None
+    """The weights that it began with, scored in the same way."""
+    trials: list[RunFolder] = field(default_factory=list)
+    """One per seed, if it is a point of a sweep."""
+    objective: Objective | None = None
+    objective_of_start: Objective | None = None
     selected_on_target: str | None = None
     pruned: bool = False
 
     @property
     def title(self) -> str:
-        notes = ["stopped early"] * self.pruned
-        notes += [f"selected on target {self.selected_on_target}"] * bool(self.selected_on_target)
+        notes = ["stopped early"] if self.pruned else []
+        if self.selected_on_target:
+            notes.append(f"selected on target {self.selected_on_target}")
         return f"{self.name} ({'; '.join(notes)})" if notes else self.name
 
-    def add(self, run: RunFolder, rows: list[Row]) -> None:
+    def add(self, run: RunFolder, rows: Sequence[ResultRow]) -> None:
         for row in rows:
-            cell = self.cells[row["target"], row["shots"], row["setting"]]
+            cell = self.cells[row.target, row.shots, row.setting]
             cell.rows.append(row)
-            cell.episodes[row["episodes_key"]].append(episode_accuracies(run, row))
+            cell.episodes[row.episodes_key].append(episode_accuracies(run, row))
 
 
 def collect_arms(runs: list[RunFolder]) -> list[Arm]:
     """A sweep gives its points. Other runs that differ only in seed form one arm."""
     arms: dict[str, Arm] = {}
     for run in runs:
-        job, results = run.read_job(), run.read("results")
-        if job.kind != "sweep" and not results:
+        job = run.read_job()
+        if job.kind == "sweep":
+            _add_sweep(arms, run, prefix=f"{job.name}: " if len(runs) > 1 else "")
+        elif run.has_results:
+            _add_run(arms, run, job.name)
+        else:
             raise InputError(
                 f"{run} has no results yet; it is {run.state}. Run its job to the end."
             )
-        if job.kind != "sweep":
-            _add_run(arms, run, job.name)
-            continue
-        order = {trial["name"]: place for place, trial in enumerate(results.get("trials", []))}
-        for trial in sorted(run.trials(), key=lambda t: order.get(t.location.name, len(order))):
-            if trial.state in ("finished", "pruned"):
-                point = trial.read("run")["point"]
-                _add_run(arms, trial, f"{job.name}: {point}" if len(runs) > 1 else point)
-    return [arm for arm in arms.values() if arm.cells or arm.objectives]
+    return [arm for arm in arms.values() if arm.cells or arm.objective]
 
 
-def _add_run(arms: dict[str, Arm], run: RunFolder, name: str) -> None:
-    job, record, results = run.read_job(), run.read("run"), run.read("results")
+def _add_sweep(arms: dict[str, Arm], run: RunFolder, prefix: str) -> None:
+    listed = run.results.trials if run.has_results else ()
+    order = {trial.name: place for place, trial in enumerate(listed)}
+    points = set()
+    for trial in sorted(run.trials(), key=lambda each: order.get(each.location.name, len(order))):
+        if trial.state in ("finished", "pruned"):
+            points.add(arm := _add_run(arms, trial, f"{prefix}{trial.description.point}"))
+            arm.trials.append(trial)
+    target = run.read_job().sweep.select_on_target
+    for arm in points:
+        arm.objective, arm.objective_of_start = pooled(arm.trials, target)
+
+
+def _add_run(arms: dict[str, Arm], run: RunFolder, name: str) -> Arm:
+    job, described, results = run.read_job(), run.description, run.results
     recipe = {k: v for k, v in recipe_of(job).items() if k not in ("seed", "episode_seed")}
-    key = content_key(recipe, record["weights"], record.get("point"))
+    key = content_key(recipe, described.weights, described.point)
     if key not in arms:
         taken = any(arm.name == name for arm in arms.values())
         arms[key] = Arm(
             str(run) if taken else name,
-            results.get("model", {}),
-            record["data"],
-            record.get("values", {}) | ({"arm": record["arm"]} if record.get("arm") else {}),
-            selected_on_target=results.get("selected_on_target"),
+            results.model,
+            described.data,
+            described.values | ({"arm": described.arm} if described.arm else {}),
+            selected_on_target=results.selected_on_target,
             pruned=run.state == "pruned",
         )
-    arms[key].add(run, results["results"])
-    if "objective" in results:
-        arms[key].objectives.append(results["objective"])
-    if initial := results.get("initial"):
+    arm = arms[key]
+    arm.add(run, results.results)
+    if initial := results.initial:
         target_stage = {k: v for k, v in recipe.items() if k.startswith(("eval.", "finetune."))}
-        start_key = content_key(initial[0]["weights_fingerprint"], target_stage)
-        start = arms.setdefault(
-            start_key, Arm(f"starting weights ({initial[0]['weights']})", {}, {})
-        )
-        seen = {key for cell in start.cells.values() for key in cell.episodes}
-        start.add(run, [row for row in initial if row["episodes_key"] not in seen])
+        start_key = content_key(initial[0].weights_fingerprint, target_stage)
+        arm.start = arms.setdefault(start_key, Arm(f"starting weights ({initial[0].weights})"))
+        seen = {key for cell in arm.start.cells.values() for key in cell.episodes}
+        arm.start.add(run, [row for row in initial if row.episodes_key not in seen])
+    return arm

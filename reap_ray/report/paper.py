@@ -4,6 +4,7 @@ import re
 from typing import NamedTuple
 
 from reap_ray.config.benchmark import published_name
+from reap_ray.config.settings import Setting
 from reap_ray.report.arms import Arm
 
 TARGETS = ("ChestX", "ISIC", "EuroSAT", "CropDiseases")
@@ -48,17 +49,17 @@ _BACKBONES = {
 
 def comparable_backbone(arm: Arm) -> str | None:
     """Which of the paper's backbones the arm trained, if it did so on the paper's source."""
-    source = arm.model.get("source")
-    if not source or arm.model["image_size"] != 224:
+    model = arm.model
+    if model is None or model.source is None or model.image_size != 224:
         return None
-    if published_name(source["classes"], source["images"]) != "miniImageNet/base":
+    if published_name(model.source.classes, model.source.images) != "miniImageNet/base":
         return None
-    start = arm.model["started_from"].lower()
+    start = str(model.started_from).lower()
     return next((name for name, pattern in _BACKBONES.items() if re.search(pattern, start)), None)
 
 
 def published_rows(
-    arms: list[Arm], targets: list[str], shots: int, setting: str
+    arms: list[Arm], targets: list[str], shots: int, setting: Setting
 ) -> list[tuple[str, list[float | None]]]:
     """The paper's rows over `targets`, where some arm matches its backbone, data and protocol."""
     matching: dict[str, dict[str, int]] = {}
@@ -66,8 +67,8 @@ def published_rows(
         backbone = comparable_backbone(arm)
         for target in targets:
             cell = arm.cells.get((target, shots, setting))
-            if backbone and cell and (cell.rows[0]["ways"], cell.rows[0]["queries"]) == (5, 15):
-                name = published_name(arm.data[target]["classes"], arm.data[target]["images"])
+            if backbone and cell and (cell.rows[0].ways, cell.rows[0].queries) == (5, 15):
+                name = published_name(arm.data[target].classes, arm.data[target].images)
                 if name in TARGETS:
                     matching.setdefault(backbone, {})[target] = TARGETS.index(name)
     rows = []

@@ -32,14 +32,14 @@ def confusion_figure(summary: dict[str, Any], title: str) -> Figure:
 
 def sweep_figure(arms: list[Arm]) -> Figure | None:
     """A heat map for a grid of two keys, else a curve per key; the targets' mean beside each."""
-    arms = [arm for arm in arms if arm.objectives]
+    arms = [arm for arm in arms if arm.objective]
     keys = list(dict.fromkeys(key for arm in arms for key in arm.values))
     levels = {key: _levels([arm.values.get(key) for arm in arms]) for key in keys}
     keys = [key for key in keys if len(levels[key]) > 1]
     if not keys:
         return None
     objective = "Objective (on a target)" if arms[0].selected_on_target else "Validation accuracy"
-    measures = {objective: [fmean(arm.objectives) for arm in arms]}
+    measures = {objective: [arm.objective.estimate.mean for arm in arms if arm.objective]}
     if all(arm.cells for arm in arms):
         means = [fmean(cell.accuracy.mean for cell in arm.cells.values()) for arm in arms]
         measures["Mean target accuracy"] = means

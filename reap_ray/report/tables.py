@@ -6,11 +6,14 @@ from statistics import fmean, stdev
 from typing import Any
 
 from reap_ray.common.errors import InputError, name_some
+from reap_ray.config.settings import Setting
 from reap_ray.report.arms import Arm
 from reap_ray.report.paper import published_rows
+from reap_ray.runs.results import ResultRow
 from reap_ray.runs.statistics import Estimate, mean_of_estimates
 
 Value = str | int | float | Estimate | None
+_AS_IN_THE_PAPER = "cls, centred"
 
 
 @dataclass(frozen=True)
@@ -39,12 +42,25 @@ def _with_mean(values: Sequence[Any]) -> list[Value]:
     return [*values, mean_of_estimates(list(values)) if is_estimate else fmean(values)]
 
 
-def _axes(arms: list[Arm]) -> tuple[list[str], list[tuple[int, str]], list[str]]:
+def _axes(arms: list[Arm]) -> tuple[list[str], list[tuple[int, Setting]], list[str]]:
     """The targets, the (shots, setting) pairs, and the targets' headings."""
-    labels = {target: cell.rows[0]["label"] for a in arms for (target, *_), cell in a.cells.items()}
+    labels = {target: cell.rows[0].label for a in arms for (target, *_), cell in a.cells.items()}
     blocks = dict.fromkeys((shots, setting) for a in arms for _, shots, setting in a.cells)
     headings = list(labels.values()) if len(set(labels.values())) == len(labels) else list(labels)
     return list(labels), sorted(blocks, key=lambda block: block[0]), headings
+
+
+def _scoring(row: ResultRow) -> str:
+    views = [] if row.views == "centre" else [f"{row.views} views"]
+    queries = [] if row.imbalance is None else [f"Dirichlet({row.imbalance:g}) queries"]
+    return ", ".join([row.readout, *views, row.head, *queries])
+
+
+def _name(arm: Arm, shots: int, setting: Setting, arms: list[Arm]) -> str:
+    """Unless every arm is scored as in the paper, each name says how its own row was."""
+    everywhere = {_scoring(cell.rows[0]) for each in arms for cell in each.cells.values()}
+    own = [cell.rows[0] for column, cell in arm.cells.items() if column[1:] == (shots, setting)]
+    return arm.title if everywhere == {_AS_IN_THE_PAPER} else f"{arm.title} [{_scoring(own[0])}]"
 
 
 def accuracy_tables(arms: list[Arm]) -> list[Table]:
@@ -57,9 +73,10 @@ def accuracy_tables(arms: list[Arm]) -> list[Table]:
         for arm in arms:
             cells = [arm.cells.get((target, shots, setting)) for target in targets]
             if any(cells):
-                rows.append([arm.title, *_with_mean([cell and cell.accuracy for cell in cells])])
+                name = _name(arm, shots, setting, arms)
+                rows.append([name, *_with_mean([cell and cell.accuracy for cell in cells])])
             protocols |= {
-                "{ways}-way, {queries} queries, {episodes} episodes, {head} head".format(**row)
+                f"{row.ways}-way, {row.queries} queries, {row.episodes} episodes, {row.head} head"
                 for cell in cells
                 if cell
                 for row in cell.rows
@@ -69,7 +86,11 @@ def accuracy_tables(arms: list[Arm]) -> list[Table]:
         note = (
             f"Accuracy in percent ± 95% interval over episodes; {' or '.join(sorted(protocols))}."
         )
-        note += " Rows marked Paper are the paper's figures, not measured here." * bool(published)
+        if published:
+            note += (
+                " Rows marked Paper are the paper's figures, with the cls readout and even "
+                "queries. They were not measured here."
+            )
         header = ["Method", *headings, "Average"]
         title = f"{shots}-shot, {setting}"
         tables.append(Table(f"accuracy-{shots}shot-{setting}", title, header, rows, note))
@@ -89,21 +110,25 @@ def overview_table(arms: list[Arm]) -> Table:
 
 
 def difference_table(arms: list[Arm], baseline: str | None) -> Table:
-    """Each arm against the baseline, and each arm's other settings against its frozen one."""
+    """Each arm against the baseline and its starting weights, and its settings against frozen."""
     targets, blocks, headings = _axes(arms)
     reference = _reference(arms, baseline)
     rows: list[list[Value]] = []
     for shots, setting in blocks:
-        pairs = [(a, reference, setting, reference.name) for a in arms if a is not reference]
-        pairs += [(a, a, "frozen", "its frozen result") for a in arms if setting != "frozen"]
-        for arm, other, its_setting, against in pairs:
+        pairs = [(arm, reference, setting) for arm in arms if arm is not reference]
+        pairs += [(a, a.start, setting) for a in arms if a.start and a.start is not reference]
+        pairs += [(arm, arm, Setting.FROZEN) for arm in arms if setting is not Setting.FROZEN]
+        for arm, other, its_setting in pairs:
             differences = []
             for target in targets:
                 mine = arm.cells.get((target, shots, setting))
                 theirs = other.cells.get((target, shots, its_setting))
                 differences.append(mine.minus(theirs) if mine and theirs else None)
             if any(differences):
-                rows.append([arm.title, against, shots, setting, *_with_mean(differences)])
+                name, against = _name(arm, shots, setting, arms), "its frozen result"
+                if other is not arm:
+                    against = _name(other, shots, its_setting, arms)
+                rows.append([name, against, shots, setting, *_with_mean(differences)])
     return Table(
         "differences",
         "Paired differences",
@@ -136,24 +161,33 @@ def seed_table(arms: list[Arm]) -> Table:
     for shots, setting in _axes(arms)[1]:
         for arm in arms:
             cells = [cell for column, cell in arm.cells.items() if column[1:] == (shots, setting)]
-            per_run = zip(*([row["accuracy"] for row in cell.rows] for cell in cells), strict=False)
+            per_run = zip(*([row.accuracy for row in cell.rows] for cell in cells), strict=False)
             if len(means := [fmean(accuracies) for accuracies in per_run]) > 1:
                 spread = [fmean(means), stdev(means), min(means), max(means)]
-                rows.append([arm.title, shots, setting, len(means), *spread])
+                rows.append([_name(arm, shots, setting, arms), shots, setting, len(means), *spread])
     header = ["Method", "Shots", "Setting", "Seeds", "Mean", "Std", "Lowest", "Highest"]
     return Table("seeds", "Spread over seeds", header, rows, "Of the average over the targets.")
 
 
 def objective_table(arms: list[Arm]) -> Table:
-    scored = sorted((a for a in arms if a.objectives), key=lambda arm: -fmean(arm.objectives))
-    rows: list[list[Value]] = [[a.title, len(a.objectives), fmean(a.objectives)] for a in scored]
-    marked = any(arm.selected_on_target for arm in scored)
+    scored = [(arm, arm.objective) for arm in arms if arm.objective]
+    scored.sort(key=lambda pair: (not pair[0].pruned, pair[1].estimate.mean), reverse=True)
+    rows: list[list[Value]] = []
+    for arm, objective in scored:
+        best, start = scored[0][1], arm.objective_of_start
+        gain = objective.minus(start) if start else None
+        behind = None if objective is best else objective.minus(best)
+        verdict = "best" if objective is best else "ties" if objective.ties_with(best) else ""
+        rows.append([arm.title, len(objective.seeds), objective.estimate, gain, behind, verdict])
     note = (
         "Selected on a target: these are test scores, and the winner's is optimistic."
-        if marked
+        if any(arm.selected_on_target for arm, _ in scored)
         else "Mean accuracy on the validation data, over shot counts and settings."
     )
-    return Table("objective", "Sweep objective", ["Trial", "Seeds", "Objective"], rows, note)
+    note += " Differences are paired. 95% intervals cover the episodes, and seeds if there are two."
+    header = ["Trial", "Seeds", "Objective", "Against its starting weights", "Against the best"]
+    header.append("Verdict")
+    return Table("objective", "Sweep objective", header, rows, note)
 
 
 def analysis_tables(models: dict[str, dict[str, Any]]) -> list[Table]:

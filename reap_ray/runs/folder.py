@@ -2,18 +2,23 @@
 
 import time
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
 
 from reap_ray.common.errors import InputError, check_format
 from reap_ray.common.location import Location
 from reap_ray.common.text import redact
-from reap_ray.config.loading import validate_job
+from reap_ray.config.loading import describe_invalid, validate_job
 from reap_ray.config.recipe import job_text
 from reap_ray.config.schema import Job
 from reap_ray.config.yaml_text import parse_yaml
+from reap_ray.runs.description import Description
+from reap_ray.runs.results import Results
+from reap_ray.runs.status import State, Status
 
 FORMAT = 1
-State = Literal["running", "finished", "pruned", "stopped", "failed"]
+Stored = TypeVar("Stored", bound=BaseModel)
 
 
 @dataclass(frozen=True)
@@ -61,20 +66,44 @@ class RunFolder:
         (self / "job.yaml").write_bytes(job_text(job).encode())
 
     @property
+    def status(self) -> Status:
+        return self._record(Status, "status")
+
+    @property
     def state(self) -> State | None:
-        return self.read("status").get("state")
+        return self.status.state
 
     def set_state(self, state: State, error: str | None = None) -> None:
         self.update_status(state=state, error=error and redact(error))
 
     def update_status(self, **changes: Any) -> None:
-        status = {"state": "running", "checkpoint_step": None} | self.read("status") | changes
-        self.write("status", status | {"updated": time.time()})
+        status = self.status
+        changes = {"state": status.state or "running", "updated": time.time()} | changes
+        self.write("status", status.model_copy(update=changes).model_dump())
 
     @property
-    def epochs_trained(self) -> int:
-        """Of the weights file, which is written before this count."""
-        return int(self.read("status").get("epochs_trained", 0))
+    def description(self) -> Description:
+        return self._record(Description, "run")
+
+    @property
+    def has_results(self) -> bool:
+        return (self / "results.json").exists()
+
+    @property
+    def results(self) -> Results:
+        return self._record(Results, "results")
+
+    def write_results(self, results: Results) -> None:
+        self.write("results", results.stored())
+
+    def _record(self, kind: type[Stored], name: str) -> Stored:
+        try:
+            return kind.model_validate(self.read(name))
+        except ValidationError as error:
+            raise InputError(
+                f"{self / name}.json is missing or damaged ({describe_invalid(error)[:200]}) "
+                "Restore the file, or pass --fresh to start again."
+            ) from None
 
     def trials(self) -> list["RunFolder"]:
         folders = map(RunFolder, (self / "trials").children())

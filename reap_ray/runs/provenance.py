@@ -8,9 +8,9 @@ import subprocess
 from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
 
 from reap_ray import __version__
+from reap_ray.runs.description import Code
 
 PACKAGE = Path(__file__).parents[1]
 COMMIT_VARIABLE = "REAP_CODE_COMMIT"
@@ -42,9 +42,10 @@ def _installed_commit() -> str | None:
     return None
 
 
-def describe_code(plugins: Sequence[Path]) -> dict[str, Any]:
-    versions = {"reap_ray": __version__, "python": platform.python_version()}
-    return {
-        "code": {"commit": code_commit(), "hash": code_hash(plugins)},
-        "versions": versions | {name: version(name) for name in _PACKAGES},
-    }
+def describe_code(plugins: Sequence[Path]) -> Code:
+    return Code(commit=code_commit(), hash=code_hash(plugins))
+
+
+def package_versions() -> dict[str, str]:
+    ours = {"reap_ray": __version__, "python": platform.python_version()}
+    return ours | {name: version(name) for name in _PACKAGES}

@@ -10,8 +10,9 @@ from reap_ray.common.errors import InputError, name_some
 from reap_ray.common.progress import log
 from reap_ray.config.identity import recipe_differences
 from reap_ray.config.schema import Job
+from reap_ray.runs.description import Description, InputIdentity
 from reap_ray.runs.folder import RunFolder
-from reap_ray.runs.provenance import code_hash, describe_code
+from reap_ray.runs.provenance import code_hash, describe_code, package_versions
 
 
 def require_same_recipe(job: Job, run: RunFolder) -> None:
@@ -21,16 +22,16 @@ def require_same_recipe(job: Job, run: RunFolder) -> None:
         raise InputError(f"{run} exists, and is not a run. Set another name.")
 
 
-def require_same_inputs(identity: dict[str, Any], run: RunFolder) -> None:
-    stored = run.read("run") if run.exists else identity
+def require_same_inputs(identity: InputIdentity, run: RunFolder) -> None:
+    stored = run.description
     changed = [
         f"the weights {name}"
-        for name, fingerprint in identity["weights"].items()
-        if stored["weights"].get(name, fingerprint) != fingerprint
+        for name, fingerprint in identity.weights.items()
+        if stored.weights.get(name, fingerprint) != fingerprint
     ] + [
         f"the images of {path}"
-        for path, summary in identity["data"].items()
-        if stored["data"].get(path, summary)["fingerprint"] != summary["fingerprint"]
+        for path, summary in identity.data.items()
+        if stored.data.get(path, summary).fingerprint != summary.fingerprint
     ]
     _refuse_differences(run, "other inputs", [f"{what} changed" for what in changed])
 
@@ -44,21 +45,24 @@ def _refuse_differences(run: RunFolder, what: str, differences: list[str]) -> No
         )
 
 
-def flag_changed_code(run: RunFolder, plugins: Sequence[Path]) -> bool:
-    changed = run.exists and run.read("run")["code"]["hash"] != code_hash(plugins)
-    if changed:
+def warn_of_changed_code(run: RunFolder, plugins: Sequence[Path]) -> None:
+    if run.description.code.hash != code_hash(plugins):
         log.warning(f"The code has changed since {run} started. Pass --fresh to start again.")
-    return changed
 
 
 def begin(
-    job: Job, run: RunFolder, identity: dict[str, Any], plugins: Sequence[Path], **facts: Any
+    job: Job, run: RunFolder, identity: InputIdentity, plugins: Sequence[Path], **facts: Any
 ) -> None:
-    """job.yaml comes last, since it is what makes the folder a run."""
-    record = run.read("run") if run.exists else {"id": uuid.uuid4().hex, **describe_code(plugins)}
-    if record["code"]["hash"] != code_hash(plugins):
-        record["code_changed"] = code_hash(plugins)
-    run.write("run", record | identity | facts)
+    """`facts` are fields of Description. job.yaml comes last, since it makes the folder a run."""
+    code = describe_code(plugins)
+    if run.exists:
+        described = run.description.updated(**dict(identity))
+    else:
+        own_id, versions = uuid.uuid4().hex, package_versions()
+        described = Description(id=own_id, code=code, versions=versions, **dict(identity))
+    if described.code.hash != code.hash:
+        described = described.updated(code_changed=code.hash)
+    run.write("run", described.updated(**facts).stored())
     run.set_state("running")
     run.write_job(job)
 

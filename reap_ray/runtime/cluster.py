@@ -6,44 +6,67 @@ import os
 import socket
 import time
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext, suppress
 from pathlib import Path
 
+import joblib
 import ray
-from ray.core.generated.gcs_pb2 import PlacementGroupTableData  # type: ignore[attr-defined]
-from ray.util.placement_group import PlacementGroup, placement_group, remove_placement_group
+from ray.util.placement_group import placement_group, remove_placement_group
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from reap_ray.common.devices import local_device, usable_gpus
 from reap_ray.common.errors import InputError, ReapError, first_line
 from reap_ray.common.location import Location
 from reap_ray.common.progress import log
 from reap_ray.common.text import duration, redact
-from reap_ray.runtime.loopback import cluster_address, is_loopback, no_metadata_probe
-from reap_ray.runtime.resources import Capacity, Node
+from reap_ray.runtime import ray_internals
+from reap_ray.runtime.resources import Bundle, Capacity, Node, slots
+from reap_ray.runtime.variables import LOOPBACK, cluster_address, configure_process, is_loopback
 
 _REMIND_SECONDS = 30
+# Nodes that were asked for together come up within about this time of each other.
+_STRAGGLER_SECONDS = 90
 
 
 def connect(plugins: Sequence[Path] = ()) -> None:
     """To the cluster that RAY_ADDRESS names, or else to a new embedded one."""
     if ray.is_initialized():
         return
-    address = cluster_address()
+    configure_process()
     modules = {"py_modules": [str(path) for path in plugins]} if plugins else None
-    if address is None:
-        # Nothing scrapes an embedded Ray's metrics, and gathering them takes CPU from training.
-        os.environ.setdefault("RAY_enable_metrics_collection", "0")
-        with no_metadata_probe():
-            ray.init(
-                "local", include_dashboard=False, logging_level=logging.ERROR, runtime_env=modules
-            )
+    if (address := cluster_address()) is None:
+        _start_embedded(modules)
         return
     _require_reachable(address)
+    os.environ.setdefault("RAY_TRAIN_ENABLE_STATE_TRACKING", "1")  # lists runs in the dashboard
     try:
-        ray.init(address, logging_level=logging.ERROR, runtime_env=modules)
+        with ray_internals.keeping_loopback_addresses() if is_loopback(address) else nullcontext():
+            ray.init(address, logging_level=logging.ERROR, runtime_env=modules)
     except (ConnectionError, ray.exceptions.AuthenticationError) as error:
         raise InputError(f"Cannot join the Ray cluster at {address}: {first_line(error)}") from None
+
+
+def _start_embedded(modules: dict[str, list[str]] | None) -> None:
+    """On loopback. Its processes inherit the variables for that, and this one drops them again."""
+    # Nothing scrapes an embedded Ray's metrics, and gathering them takes CPU from training.
+    os.environ.setdefault("RAY_enable_metrics_collection", "0")
+    earlier = {name: os.environ.get(name) for name in LOOPBACK}
+    os.environ.update(LOOPBACK)
+    try:
+        with ray_internals.keeping_loopback_addresses(), ray_internals.no_metadata_probe():
+            ray.init(
+                "local",
+                num_cpus=joblib.cpu_count(),
+                num_gpus=usable_gpus(),
+                include_dashboard=False,
+                logging_level=logging.ERROR,
+                runtime_env=modules,
+            )
+    finally:
+        for name, value in earlier.items():
+            del os.environ[name]
+            os.environ.update({} if value is None else {name: value})
 
 
 def _require_reachable(address: str) -> None:
@@ -64,16 +87,6 @@ def _require_reachable(address: str) -> None:
             ) from None
 
 
-@contextmanager
-def disconnecting() -> Iterator[None]:
-    was_connected = ray.is_initialized()
-    try:
-        yield
-    finally:
-        if not was_connected:
-            ray.shutdown()
-
-
 def _live_nodes() -> list[dict]:
     return [node for node in ray.nodes() if node["Alive"]]
 
@@ -82,51 +95,66 @@ def is_one_machine() -> bool:
     return all(is_loopback(node["NodeManagerAddress"]) for node in _live_nodes())
 
 
-def capacity() -> Capacity:
-    """Of the connected cluster, or else of the embedded one that would start."""
+def capacity(device: str = "cpu") -> Capacity:
+    """Of the connected cluster, or else of the embedded one that would start for `device`."""
     if not ray.is_initialized():
-        import torch
-        from ray._private.utils import get_num_cpus
-
-        return Capacity([Node(int(get_num_cpus()), torch.cuda.device_count())])
-    nodes = [Node.of(node["Resources"]) for node in _live_nodes()]
-    # Ray does not say whether it autoscales, but launchers that can name their nodes' types.
-    gcs = ray._private.worker.global_worker.gcs_client  # type: ignore[attr-defined]
-    described = gcs.get_all_node_info().values()
-    return Capacity(nodes, is_managed=any(node.node_type_name for node in described))
+        gpus = usable_gpus() if local_device(device).type == "cuda" else 0
+        return Capacity([Node(joblib.cpu_count(), gpus)])
+    nodes = _live_nodes()
+    # Ray does not say whether it autoscales, but launchers that can name their nodes' groups.
+    is_managed = any(node["Labels"].get("ray.io/node-group") for node in nodes)
+    return Capacity([Node.of(node["Resources"]) for node in nodes], is_managed)
 
 
-def wait_for(bundles: list[dict[str, float]], minutes: float) -> None:
-    """Until the nodes could hold `bundles`. Asking for them is what makes an autoscaler act."""
+def wait_for(bundles: list[Bundle], minutes: float, hoped_for: int = 0) -> None:
+    """Until the nodes could hold `bundles`, and then up to `hoped_for` of them while more come.
+
+    Asking for them is what makes an autoscaler act.
+    """
     if capacity().holds(bundles):
         return
-    wanted = f"{len(bundles)} worker(s) of {bundles[0]}"
-    demand, started, reminded = placement_group(bundles), time.monotonic(), -math.inf
+    # Each extra one stands alone, since an autoscaler ignores a group that it cannot place whole.
+    extras = [bundles[:1]] * (hoped_for - len(bundles))
+    demands = [placement_group(each) for each in (bundles, *extras)]
     try:
-        while not capacity().holds(bundles):
-            waited = time.monotonic() - started
-            if waited > 60 * minutes:
-                raise ReapError(
-                    f"The cluster did not provide {wanted} within {minutes:g} minutes. Check its "
-                    "autoscaler and quota, raise scaling.wait_minutes or lower scaling.workers."
-                )
-            if waited - reminded >= _REMIND_SECONDS:
-                log.info(f"Waiting for {wanted}; {duration(60 * minutes - waited)} left")
-                reminded = waited
-            time.sleep(1)
+        _wait_for_all(bundles, minutes)
+        _wait_for_stragglers(bundles[0], hoped_for)
     finally:
-        remove_placement_group(demand)
+        for demand in demands:
+            remove_placement_group(demand)
+
+
+def _wait_for_all(bundles: list[Bundle], minutes: float) -> None:
+    wanted = f"{len(bundles)} worker(s) of {bundles[0]}"
+    started, reminded = time.monotonic(), -math.inf
+    while not capacity().holds(bundles):
+        waited = time.monotonic() - started
+        if waited > 60 * minutes:
+            raise ReapError(
+                f"The cluster did not provide {wanted} within {minutes:g} minutes. Check its "
+                "autoscaler and quota, raise scaling.wait_minutes or lower scaling.workers."
+            )
+        if waited - reminded >= _REMIND_SECONDS:
+            log.info(f"Waiting for {wanted}; {duration(60 * minutes - waited)} left")
+            reminded = waited
+        time.sleep(1)
+
+
+def _wait_for_stragglers(bundle: Bundle, hoped_for: int) -> None:
+    most, grew = 0, time.monotonic()
+    while (count := slots(capacity().nodes, bundle)) < hoped_for:
+        if count > most:
+            most, grew = count, time.monotonic()
+            log.info(f"{count} of the {hoped_for} GPUs that were asked for have come")
+        if time.monotonic() - grew > _STRAGGLER_SECONDS:
+            return
+        time.sleep(1)
 
 
 def release_orphaned_resources() -> None:
     """Ray keeps a dead actor's placement groups until the job ends, which would starve retries."""
-    job_id = bytes.fromhex(ray.get_runtime_context().get_job_id())
-    accessor = ray._private.state.state._connect_and_get_accessor()
-    for group in map(PlacementGroupTableData.FromString, accessor.get_placement_group_table()):
-        has_creator = not ray.ActorID(group.creator_actor_id).is_nil()
-        is_orphan = group.creator_job_id == job_id and has_creator and group.creator_actor_dead
-        if is_orphan and group.state != group.REMOVED:
-            remove_placement_group(PlacementGroup(ray.PlacementGroupID(group.placement_group_id)))
+    for group in ray_internals.orphaned_placement_groups():
+        remove_placement_group(group)
 
 
 def require_shared(folders: Mapping[str, Location], files: Mapping[str, Location]) -> None:

@@ -1,7 +1,7 @@
 """From `scaling` and a cluster's nodes to workers and actors."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from reap_ray.common.errors import InputError
@@ -9,6 +9,8 @@ from reap_ray.config.schema import Job
 
 Bundle = dict[str, float]
 _MOST_CPUS_PER_GPU = 16
+# With fewer, a GPU spends a step launching kernels and exchanging gradients.
+_LEAST_IMAGES_PER_GPU = 32
 
 
 class Node(NamedTuple):
@@ -50,17 +52,26 @@ class Plan:
     actor: Bundle
     """What each feature or episode actor holds."""
     decode_processes: int
+    reason: str = ""
+    """Why training leaves some GPUs unused, if it does."""
 
     @property
     def worker_bundles(self) -> list[Bundle]:
         return [self.worker] * self.workers
 
+    def filling(self, capacity: Capacity) -> "Plan":
+        """With as many actors as the nodes hold. Each starts only when its place is free."""
+        return replace(self, actors=max(1, slots(capacity.nodes, self.actor)))
+
     def describe(self, trains: bool) -> str:
         def of(bundle: Bundle) -> str:
             return " + ".join(f"{amount:g} {name}" for name, amount in bundle.items())
 
-        training = f"{self.workers} training worker(s) of {of(self.worker)}, " * trains
-        return f"{self.device}: {training}up to {self.actors} actor(s) of {of(self.actor)}"
+        actors = f"up to {self.actors} actor(s) of {of(self.actor)}"
+        if not trains:
+            return f"{self.device}: {actors}"
+        workers = f"{self.workers} training worker(s) of {of(self.worker)}"
+        return f"{self.device}: {workers}, {actors}. {self.reason}".rstrip()
 
 
 def plan_resources(job: Job, capacity: Capacity, trials: int = 1) -> Plan:
@@ -87,6 +98,20 @@ def plan_resources(job: Job, capacity: Capacity, trials: int = 1) -> Plan:
             "Raise it, or lower scaling.workers."
         )
     return plan
+
+
+def gpus_wanted(job: Job, trials: int = 1) -> int:
+    """How many to ask of an autoscaler that has none yet."""
+    scaling = job.scaling
+    each = scaling.workers if scaling.workers != "auto" else _useful_gpus(job) if job.trains else 1
+    fills_any_number = trials > 1 or scaling.workers == "auto"
+    if fills_any_number and any(setting.tunes for setting in job.eval.settings):
+        return scaling.max_gpus
+    return min(scaling.max_gpus, each * trials)
+
+
+def _useful_gpus(job: Job) -> int:
+    return max(1, job.train.batch_size // _LEAST_IMAGES_PER_GPU)
 
 
 def _plan_cpus(job: Job, capacity: Capacity, trials: int) -> Plan:
@@ -117,7 +142,14 @@ def _plan_gpus(job: Job, capacity: Capacity) -> Plan:
     scaling, share = job.scaling, job.scaling.gpus_per_worker
     nodes = [node for node in capacity.nodes if node.gpus]
     gpus = max(1, sum(node.gpus for node in capacity.nodes))
-    workers = min(gpus, job.train.batch_size) if scaling.workers == "auto" else scaling.workers
+    workers = min(gpus, _useful_gpus(job)) if scaling.workers == "auto" else scaling.workers
+    reason = ""
+    if scaling.workers == "auto" and workers < gpus:
+        reason = (
+            f"Training takes {workers} of {gpus} GPUs, since one with under "
+            f"{_LEAST_IMAGES_PER_GPU} images a step mostly waits. Raise train.batch_size, or set "
+            "scaling.workers."
+        )
     per_gpu = min([_MOST_CPUS_PER_GPU, *(node.cpus // node.gpus for node in nodes)]) if nodes else 1
     worker_share = share if workers == 1 else 1.0  # NCCL refuses two ranks on one GPU
     cpus = scaling.cpus_per_worker
@@ -133,4 +165,5 @@ def _plan_gpus(job: Job, capacity: Capacity) -> Plan:
         actors=actors,
         actor={"CPU": max(1, int(per_gpu * share)), "GPU": share},
         decode_processes=cpus - 1 if scaling.decode_workers == "auto" else scaling.decode_workers,
+        reason=reason,
     )

@@ -1,12 +1,13 @@
 """`reap submit`: ship this code and a job to a cluster's job server, and follow the log."""
 
+import asyncio
 import os
 import shutil
 import sys
 import tempfile
-import time
 from pathlib import Path
 
+from aiohttp import ClientError
 from ray.job_submission import JobStatus, JobSubmissionClient
 
 from reap_ray.common.errors import InputError, first_line
@@ -16,11 +17,8 @@ from reap_ray.common.text import redact
 from reap_ray.config.recipe import job_text, redacted
 from reap_ray.config.schema import Job
 from reap_ray.config.trials import representative_trials
-from reap_ray.kinds.plugins import check_plugins
+from reap_ray.kinds.plugin_checks import check_plugins
 from reap_ray.runs.provenance import COMMIT_VARIABLE, PACKAGE, code_commit
-
-_POLL_SECONDS = 2
-_UNREACHABLE_SECONDS = 120
 
 
 def submit(job: Job, address: str, *, fresh: bool, follow: bool) -> int:
@@ -48,7 +46,7 @@ def submit(job: Job, address: str, *, fresh: bool, follow: bool) -> int:
         try:
             client = JobSubmissionClient(address)
             job_id = client.submit_job(
-                entrypoint="python -m reap_ray run job.yaml" + " --fresh" * fresh,
+                entrypoint="python -m reap_ray run job.yaml" + (" --fresh" if fresh else ""),
                 runtime_env={
                     "working_dir": scratch,
                     "env_vars": {COMMIT_VARIABLE: code_commit() or ""},
@@ -68,7 +66,7 @@ def path_warnings(job: Job) -> list[str]:
     """Of paths that mean something here and may mean nothing on the cluster."""
     paths = {"storage": job.storage, "data.root": job.data.root}
     paths |= {
-        p: p for p in (job.data.source, job.data.val, *job.eval.targets) if p and p[0] in "/~"
+        p: p for p in (job.data.source, *job.data.val_sets, *job.eval.targets) if p[0] in "/~"
     }
     for weights in (job.backbone.weights, *job.analyze.models.values()):
         if Path(weights).expanduser().exists():
@@ -90,22 +88,17 @@ def path_warnings(job: Job) -> list[str]:
 
 
 def _follow(client: JobSubmissionClient, job_id: str) -> int:
-    shown, answered = 0, time.monotonic()
-    while True:
-        try:
-            info, text = client.get_job_info(job_id), client.get_job_logs(job_id)
-        except (OSError, RuntimeError) as error:
-            if time.monotonic() - answered > _UNREACHABLE_SECONDS:
-                log.warning(f"Lost the cluster ({first_line(error)}). Try `ray job logs {job_id}`.")
-                return 1
-        else:
-            sys.stderr.write(text[shown:])
-            shown, answered = len(text), time.monotonic()
-            if info.status == JobStatus.SUCCEEDED:
-                return 0
-            if info.status.is_terminal():
-                log.info(
-                    f"The job ended as {info.status}. {(info.message or '').partition(',')[0]}"
-                )
-                return 2 if info.driver_exit_code == 2 else 1
-        time.sleep(_POLL_SECONDS)
+    async def show_log() -> None:
+        async for text in client.tail_job_logs(job_id):
+            sys.stderr.write(text)
+
+    try:
+        asyncio.run(show_log())
+        info = client.get_job_info(job_id)
+    except (OSError, RuntimeError, ClientError) as error:
+        log.warning(f"Lost the cluster ({first_line(error)}). Try `ray job logs -f {job_id}`.")
+        return 1
+    if info.status == JobStatus.SUCCEEDED:
+        return 0
+    log.info(f"The job ended as {info.status}. {(info.message or '').partition(',')[0]}")
+    return 2 if info.driver_exit_code == 2 else 1

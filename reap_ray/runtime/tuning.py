@@ -1,17 +1,31 @@
-"""What every use of Ray Tune here has in common."""
+"""What every use of Ray Tune here has in common. Actors import this before they import torch."""
 
 import logging
 import signal
 import uuid
+from collections.abc import Callable
 from typing import Any
 
 from ray import tune
 
-from reap_ray.runtime.sharing import scratch_storage
+from reap_ray.common.progress import log_to_stderr
+from reap_ray.runtime.sharing import Shared, scratch_storage
+from reap_ray.runtime.variables import configure_process
+
+Step = Callable[[dict[str, Any], int], dict[str, Any]]
+"""From a Tune trial's config and the number of its step, to its result."""
 
 
-class ReusedActor(tune.Trainable):
-    """Keeps what `setup` loaded from one trial to the next."""
+class _Actor(tune.Trainable):
+    """Keeps its `Step`, and all that this has loaded, from one Tune trial to the next."""
+
+    def setup(self, config: dict[str, Any]) -> None:
+        configure_process()
+        log_to_stderr()
+        self._step: Step = config["step"].get()
+
+    def step(self) -> dict[str, Any]:
+        return self._step(self.config, self.iteration)
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         return True
@@ -22,7 +36,12 @@ class ReusedActor(tune.Trainable):
 
 
 def run_tune(
-    actor: Any, space: dict[str, Any], config: tune.TuneConfig, restarts: int, **options: Any
+    step: Step,
+    resources: Any,
+    space: dict[str, Any],
+    config: tune.TuneConfig,
+    restarts: int,
+    **options: Any,
 ) -> list[Exception]:
     """Returns the errors of trials whose actors died more than `restarts` times."""
     # Inside a trial's actor, Tune would complain of the result files that we turned off.
@@ -36,5 +55,10 @@ def run_tune(
             checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
             **options,
         )
-        tuner = tune.Tuner(actor, param_space=space, tune_config=config, run_config=run_config)
+        tuner = tune.Tuner(
+            tune.with_resources(_Actor, resources),
+            param_space=space | {"step": Shared(step)},
+            tune_config=config,
+            run_config=run_config,
+        )
         return list(tuner.fit().errors)

@@ -3,13 +3,16 @@
 import json
 from collections import defaultdict
 from collections.abc import Iterator
+from statistics import fmean
 from typing import Any
 
 from reap_ray.common.location import Location
 from reap_ray.common.text import slug
 from reap_ray.config.recipe import flatten
 from reap_ray.config.schema import Job
+from reap_ray.runs.description import Description
 from reap_ray.runs.folder import RunFolder
+from reap_ray.runs.results import ResultRow
 
 _LONGEST_VALUE = 5000
 _FILES = ("job.yaml", "run.json", "results.json", "analysis.json", "best.yaml")
@@ -26,36 +29,35 @@ def params(job: Job) -> dict[str, str]:
     return {key: as_text(value) for key, value in flatten(job).items() if key != "name"}
 
 
-def tags(job: Job, record: dict[str, Any]) -> dict[str, str]:
+def tags(job: Job, described: Description) -> dict[str, str]:
     found = {
         "reap.kind": job.kind,
-        "reap.code_hash": record["code"]["hash"],
-        "reap.code_changed": record.get("code_changed"),
-        "reap.selected_on_target": record.get("selected_on_target"),
-        "mlflow.source.git.commit": record["code"]["commit"],
+        "reap.code_hash": described.code.hash,
+        "reap.code_changed": described.code_changed,
+        "reap.selected_on_target": described.selected_on_target,
+        "mlflow.source.git.commit": described.code.commit,
         "mlflow.source.name": "reap",
     }
-    found |= {f"version.{name}": version for name, version in record["versions"].items()}
-    found |= {f"weights.{slug(name)}": key for name, key in record["weights"].items()}
-    for name, summary in record["data"].items():
-        found |= {f"data.{slug(name)}.{key}": value for key, value in summary.items()}
+    found |= {f"version.{name}": version for name, version in described.versions.items()}
+    found |= {f"weights.{slug(name)}": key for name, key in described.weights.items()}
+    for name, summary in described.data.items():
+        found |= {f"data.{slug(name)}.{key}": value for key, value in summary.stored().items()}
     return {key: as_text(value) for key, value in found.items() if value is not None}
 
 
 def final_metrics(run: RunFolder) -> dict[str, float]:
-    stored = run.read("results")
-    metrics = {"objective": stored["objective"]} if stored.get("objective") is not None else {}
+    results = run.results
+    objective = ("objective", "objective_ci95", "objective_gain", "objective_gain_ci95")
+    metrics = {key: value for key in objective if (value := getattr(results, key)) is not None}
     means = defaultdict(list)
-    for section, prefix in (("results", "accuracy"), ("initial", "initial"), ("validation", "val")):
-        for row in stored.get(section, []):
-            setting = f"{row['shots']}shot/{row['setting']}"
-            metrics[f"{prefix}/{row['label']}/{setting}"] = row["accuracy"]
-            if section == "results":
-                metrics[f"ci95/{row['label']}/{setting}"] = row["ci95"]
-                means[f"mean_accuracy/{setting}"].append(row["accuracy"])
-            if "gain" in row:
-                metrics[f"gain/{row['label']}/{setting}"] = row["gain"]
-    metrics |= {key: sum(values) / len(values) for key, values in means.items()}
+    for row in results.results:
+        metrics[_key("accuracy", row)], metrics[_key("ci95", row)] = row.accuracy, row.ci95
+        means[f"mean_accuracy/{row.shots}shot/{row.setting}"].append(row.accuracy)
+        if row.gain is not None:
+            metrics[_key("gain", row)] = row.gain
+    metrics |= {_key("initial", row): row.accuracy for row in results.initial}
+    metrics |= {_key("val", row): row.accuracy for row in results.validation}
+    metrics |= {key: fmean(values) for key, values in means.items()}
     for name, model in run.read("analysis").get("models", {}).items():
         metrics[f"sharpness/{slug(name)}"] = model["sharpness"][-1]["rise"]
         for domain, share in model["register_share"].items():
@@ -63,6 +65,10 @@ def final_metrics(run: RunFolder) -> dict[str, float]:
         for domain, cka in model["cka"].items():
             metrics[f"cka/{slug(name)}/{slug(domain)}"] = cka["value"]
     return metrics
+
+
+def _key(prefix: str, row: ResultRow) -> str:
+    return f"{prefix}/{row.label}/{row.shots}shot/{row.setting}"
 
 
 def artifacts(run: RunFolder) -> Iterator[tuple[Location, str]]:

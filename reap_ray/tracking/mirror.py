@@ -4,16 +4,15 @@ The folder is the record. So training never waits for the tracker, whatever an o
 is delivered later, and a restart finds its run again.
 """
 
+from __future__ import annotations
+
 import math
 import tempfile
 import threading
 import time
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
-
-from mlflow import MlflowClient
-from mlflow.entities import Metric, Param, Run, RunTag, ViewType
+from typing import TYPE_CHECKING
 
 from reap_ray.backbones.backbone import Backbone
 from reap_ray.backbones.export import can_export, export_for_timm
@@ -21,8 +20,13 @@ from reap_ray.common.errors import first_line
 from reap_ray.common.location import Location
 from reap_ray.common.progress import log
 from reap_ray.runs.folder import RunFolder
+from reap_ray.runs.status import Status
 from reap_ray.tracking import entries
 from reap_ray.tracking.store import BACKBONE_ARTIFACT, Store
+
+if TYPE_CHECKING:  # MLflow reads its settings on import, and `Store.open` makes them
+    from mlflow import MlflowClient
+    from mlflow.entities import Run
 
 _POLL_SECONDS = 5
 _METRICS_PER_CALL = 500
@@ -93,22 +97,22 @@ class Mirror:
     def _sync(
         self, run: RunFolder, parent: str | None, client: MlflowClient, experiment: str
     ) -> str:
-        status, key = run.read("status"), str(run)
-        if self._complete.get(key) == status["updated"]:
+        status, key = run.status, str(run)
+        if self._complete.get(key) == status.updated:
             return self._ids[key]
         self._complete.pop(key, None)
         if key not in self._ids:
             self._ids[key] = _find_or_create(client, experiment, run, parent)
-        run_id, state = self._ids[key], status["state"]
+        run_id, state = self._ids[key], status.state
         tracked = client.get_run(run_id)
-        if tracked.data.tags.get(_DELIVERED) != repr(status["updated"]):
+        if tracked.data.tags.get(_DELIVERED) != repr(status.updated):
             if key not in self._described:
                 _describe(client, tracked, run)
                 self._described.add(key)
             if parent and not tracked.data.metrics:
                 # The comparison plots open on whichever metric was logged first.
                 client.log_metric(run_id, "objective", math.nan)
-                tracked = client.get_run(run_id)
+                tracked.data.metrics["objective"] = math.nan
             _log_curves(client, tracked, run)
             if state == "running":
                 if tracked.info.status != "RUNNING" and not self._closing.is_set():
@@ -116,7 +120,7 @@ class Mirror:
                     client.set_tag(run_id, "reap.state", state)
                 return run_id
             _conclude(client, tracked, run, status)
-        self._complete[key] = status["updated"]
+        self._complete[key] = status.updated
         return run_id
 
 
@@ -124,8 +128,8 @@ def _find_or_create(
     client: MlflowClient, experiment: str, run: RunFolder, parent: str | None
 ) -> str:
     """By the folder's own id, so that a create whose answer was lost makes no second run."""
-    own_id = run.read("run")["id"]
-    found = client.search_runs([experiment], f"tags.`reap.id` = '{own_id}'", ViewType.ACTIVE_ONLY)
+    own_id = run.description.id
+    found = client.search_runs([experiment], f"tags.`reap.id` = '{own_id}'")
     tags = {"reap.id": own_id} | ({"mlflow.parentRunId": parent} if parent else {})
     tracked = found[0] if found else client.create_run(experiment, None, tags, run.location.name)
     if run.read("tracking").get("run_id") != tracked.info.run_id:
@@ -135,9 +139,11 @@ def _find_or_create(
 
 
 def _describe(client: MlflowClient, tracked: Run, run: RunFolder) -> None:
+    from mlflow.entities import Param, RunTag
+
     job, logged = run.read_job(), tracked.data.params
     params = entries.params(job)
-    tags = entries.tags(job, run.read("run")) | {"reap.folder": str(run), "reap.state": "running"}
+    tags = entries.tags(job, run.description) | {"reap.folder": str(run), "reap.state": "running"}
     # Params cannot change, so a value that changed on a resume becomes a tag.
     tags |= {f"resumed.{key}": now for key, now in params.items() if logged.get(key, now) != now}
     fresh = [Param(key, value) for key, value in params.items() if key not in logged]
@@ -148,6 +154,8 @@ def _describe(client: MlflowClient, tracked: Run, run: RunFolder) -> None:
 
 def _log_curves(client: MlflowClient, tracked: Run, run: RunFolder) -> None:
     """Each step once: those that a restart repeats are already there."""
+    from mlflow.entities import Metric
+
     last = tracked.data.metrics.get("step", 0)
     points = [point for point in run.read("metrics").get("history", []) if point["step"] > last]
     per_call = _METRICS_PER_CALL // max(map(len, points), default=1)
@@ -161,8 +169,10 @@ def _log_curves(client: MlflowClient, tracked: Run, run: RunFolder) -> None:
         client.log_batch(tracked.info.run_id, metrics)
 
 
-def _conclude(client: MlflowClient, tracked: Run, run: RunFolder, status: dict[str, Any]) -> None:
-    run_id, state = tracked.info.run_id, status["state"]
+def _conclude(client: MlflowClient, tracked: Run, run: RunFolder, status: Status) -> None:
+    from mlflow.entities import Metric, RunTag
+
+    run_id, state = tracked.info.run_id, str(status.state)
     if state in ("finished", "pruned"):
         metrics = []
         for key, value in entries.final_metrics(run).items():
@@ -177,9 +187,9 @@ def _conclude(client: MlflowClient, tracked: Run, run: RunFolder, status: dict[s
     client.set_terminated(run_id, _STATUS[state])
     for file, path in entries.artifacts(run):
         _upload(client, run_id, file, path)
-    tags = {"reap.state": state, _DELIVERED: repr(status["updated"])}
-    if status.get("error") or "reap.error" in tracked.data.tags:
-        tags["reap.error"] = entries.as_text(status.get("error") or "")
+    tags = {"reap.state": state, _DELIVERED: repr(status.updated)}
+    if status.error or "reap.error" in tracked.data.tags:
+        tags["reap.error"] = entries.as_text(status.error or "")
     client.log_batch(run_id, tags=[RunTag(*pair) for pair in tags.items()])
 
 

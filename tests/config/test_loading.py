@@ -9,7 +9,7 @@ from reap_ray.config.loading import FIELDS, bundled_jobs, load_job, with_values
 from reap_ray.config.recipe import flatten, job_text
 from reap_ray.config.schema import Job
 from reap_ray.config.trials import fixed_points, representative_trials
-from reap_ray.kinds.plugins import check_plugins
+from reap_ray.kinds.plugin_checks import check_plugins
 from tests.support import ROOT, write
 
 

@@ -14,12 +14,22 @@ from reap_ray.report.arms import collect_arms
 from reap_ray.report.plots import sweep_figure
 from reap_ray.report.writing import write_report
 from reap_ray.runs.folder import RunFolder
+from reap_ray.runs.objective import Objective
+from reap_ray.runs.statistics import Term
 
 SCORES = np.array([40.0, 60.0] * 50)
+
+
+def summary(classes, images):
+    rest = {"fingerprint": "", "resolution": "", "layout": "", "bad_images_skipped": 0}
+    return {"classes": classes, "images": images, **rest}
+
+
 PAPER_MODEL = {
+    "weights": "reap",
     "started_from": "vit_small_patch16_224.dino",
     "image_size": 224,
-    "source": {"classes": 64, "images": 38_400},
+    "source": summary(64, 38_400),
 }
 
 
@@ -30,9 +40,10 @@ def store(tmp_path):
     ):
         run, target = RunFolder(Location.of(tmp_path / name)), facts.pop("target", "EuroSAT")
         run.write_job(with_values(Job(name=run.location.name), changes or {}))
-        run.write(
-            "run", {"weights": {}, "data": {target: {"classes": 10, "images": images}}, **facts}
-        )
+        described = {"id": name, "code": {"commit": None, "hash": ""}, "versions": {}}
+        described |= {"weights": {}, "data": {target: summary(10, images)}}
+        scoring = facts.pop("scoring", {})
+        run.write("run", described | facts)
         run.set_state("finished")
         (run / "e.parquet").write_table(pa.table({"accuracy": scores}))
         row = {"target": target, "label": target, "shots": 5, "setting": "frozen", "ways": ways}
@@ -42,9 +53,10 @@ def store(tmp_path):
             "episodes": len(scores),
             "accuracy": scores.mean(),
         }
-        row |= {"episodes_key": key, "episodes_file": "e.parquet"}
-        objective = {"objective": scores.mean()} if facts else {}
-        run.write("results", {"results": [row], "model": model or {}, **objective})
+        row |= {"episodes_key": key, "episodes_file": "e.parquet", "ci95": 0} | scoring
+        row |= {"weights": name, "weights_fingerprint": name}
+        objective = {"objective": scores.mean(), "validation": [row]} if facts else {}
+        run.write("results", {"results": [row], "model": model, **objective})
         return run
 
     return store
@@ -58,6 +70,26 @@ def test_only_runs_that_share_episodes_are_paired(store):
     ]
     with pytest.raises(InputError, match="No arm is called"):
         tables.difference_table(collect_arms(runs), "nope")
+
+
+def test_rows_scored_in_different_ways_say_which_is_which(store):
+    scoring = {"readout": "layers", "views": "flip", "head": "ridge", "imbalance": 2}
+    runs = [store("a", SCORES), store("b", SCORES, {"method.registers": 0}, scoring=scoring)]
+    names = ["a [cls, centred]", "b [layers, flip views, ridge, Dirichlet(2) queries]"]
+    arms = collect_arms(runs)
+    assert [row[0] for row in tables.overview_table(arms).rows] == names
+    assert tables.difference_table(arms, None).rows[0][:2] == names[::-1]
+
+
+def test_an_objectives_interval_counts_shared_episodes_once_and_seeds_too():
+    term = Term(0.5, "val", SCORES)
+    assert Objective(((term, term),)).estimate == pytest.approx((50, 1.96))
+    apart = Objective(((term, term._replace(data_set="other")),))
+    assert apart.estimate == pytest.approx((50, 1.96 / np.sqrt(2)))
+    seeds = Objective(tuple((Term(1, "val", SCORES + seed),) for seed in range(3)))
+    over_seeds = 4.303 / np.sqrt(3)  # Student's t with two degrees of freedom
+    assert seeds.estimate == pytest.approx((51, np.hypot(1.96, over_seeds)), abs=1e-3)
+    assert seeds.minus(Objective(((term, term),))) == pytest.approx((1, over_seeds), abs=1e-3)
 
 
 def test_seeds_form_one_arm_with_their_spread(store):
@@ -74,7 +106,7 @@ def test_seeds_form_one_arm_with_their_spread(store):
         ({"ways": 10}, False),
         ({"model": PAPER_MODEL | {"started_from": "facebook/dinov2-small"}}, False),
         ({"model": PAPER_MODEL | {"image_size": 112}}, False),
-        ({"model": PAPER_MODEL | {"source": {"classes": 64, "images": 3840}}}, False),
+        ({"model": PAPER_MODEL | {"source": summary(64, 3840)}}, False),
     ],
 )
 def test_the_papers_figures_appear_only_where_they_compare(store, difference, is_shown):

@@ -3,7 +3,7 @@ import pytest
 from reap_ray import InputError
 from reap_ray.config.loading import with_values
 from reap_ray.config.schema import Job
-from reap_ray.runtime.resources import Capacity, Node, plan_resources
+from reap_ray.runtime.resources import Capacity, Node, gpus_wanted, plan_resources
 
 LAPTOP, GPUS = Capacity([Node(2, 0)]), Capacity([Node(0, 0), Node(32, 4), Node(32, 4)])
 AUTOSCALING = Capacity([Node(0, 0)], is_managed=True)
@@ -20,14 +20,41 @@ def plan(capacity, trials=1, kind="source", **scaling):
         (plan(LAPTOP, workers=2), (2, {"CPU": 1}, 2)),
         (plan(LAPTOP, trials=4, workers=1), (1, {"CPU": 1}, 1)),
         (plan(LAPTOP, trials=4), (1, {"CPU": 1}, 1)),
-        (plan(GPUS), (8, {"CPU": 8, "GPU": 1}, 8)),
-        (plan(GPUS, gpus_per_worker=0.25), (8, {"CPU": 8, "GPU": 1}, 32)),
+        (plan(GPUS), (4, {"CPU": 8, "GPU": 1}, 8)),
+        (plan(GPUS, workers=8), (8, {"CPU": 8, "GPU": 1}, 8)),
+        (plan(GPUS, gpus_per_worker=0.25), (4, {"CPU": 8, "GPU": 1}, 32)),
         (plan(GPUS, workers=1, gpus_per_worker=0.5), (1, {"CPU": 4, "GPU": 0.5}, 1)),
         (plan(AUTOSCALING, device="cuda", workers=8), (8, {"CPU": 1, "GPU": 1}, 8)),
     ],
 )
 def test_plans(made, expected):
     assert (made.workers, made.worker, made.actors) == expected
+
+
+def test_auto_gives_no_gpu_less_than_a_useful_share_and_says_why():
+    assert "4 of 8 GPUs, since one with under 32 images" in plan(GPUS).describe(trains=True)
+    large = plan_resources(with_values(Job(), {"train.batch_size": 512}), GPUS)
+    assert (large.workers, large.reason) == (8, "")
+
+
+@pytest.mark.parametrize(
+    ("changes", "trials", "gpus"),
+    [
+        ({}, 1, 4),
+        ({"train.batch_size": 1024}, 1, 8),
+        ({"scaling.workers": 1}, 5, 5),
+        ({"scaling": {"workers": 1, "max_gpus": 16}, "eval.settings": "finetune"}, 5, 16),
+        ({"kind": "evaluate"}, 1, 1),
+        ({"kind": "evaluate", "eval.settings": "finetune"}, 1, 8),
+    ],
+)
+def test_scaling_from_zero_asks_for_what_the_job_can_use(changes, trials, gpus):
+    assert gpus_wanted(with_values(Job(), changes), trials) == gpus
+
+
+def test_a_trials_episodes_take_every_gpu():
+    own = plan(GPUS, trials=5, workers=1)
+    assert (own.actors, own.filling(GPUS).actors) == (1, 8)
 
 
 def test_episode_actors_share_gpus():

@@ -4,7 +4,7 @@ from pathlib import Path
 import psutil
 
 from reap_ray.runs.folder import RunFolder
-from tests.runtime.test_faults import Gate, gated_job, has_ended
+from tests.gates import Gate, gated_job, has_ended
 from tests.support import wait_until
 
 

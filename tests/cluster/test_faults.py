@@ -1,14 +1,16 @@
 """Real processes, struck while a plugin holds them at a known step."""
 
 import os
+import re
 import shutil
 import signal
 import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import psutil
 import pytest
+import ray
 from ray.job_submission import JobSubmissionClient
 
 from cluster.local.services import free_port, kill_tree, mlflow_server, ray_head, ray_node
@@ -18,44 +20,13 @@ from reap_ray.common.errors import ReapError
 from reap_ray.config.loading import with_values
 from reap_ray.runs.folder import RunFolder
 from reap_ray.runtime import cluster
+from reap_ray.runtime.on_ray import OnRay
 from reap_ray.runtime.runner import run_job
-from tests.support import PATIENCE, ROOT, same_tensors, tiny_job, wait_until
+from tests.gates import Gate, gated_job, has_ended
+from tests.support import PATIENCE, ROOT, same_tensors, wait_until
 
 pytestmark = pytest.mark.usefixtures("on_cluster")
 STEPS = 12
-
-
-class Gate:
-    def __init__(self, folder):
-        self.file = folder / "gate"
-
-    def close(self):
-        for marker in self.file.parent.glob("waiting-*"):
-            marker.unlink()
-        self.file.touch()
-
-    def open(self):
-        self.file.unlink()
-
-    def waiting(self, count):
-        """The process ids of that many workers, once they stand at the gate."""
-        wait_until(lambda: len(list(self.file.parent.glob("waiting-*"))) >= count)
-        return [int(marker.name.split("-")[1]) for marker in self.file.parent.glob("waiting-*")]
-
-
-def gated_job(world, folder):
-    """Stops before step 8 of 12, in mid-epoch and a step past its last checkpoint."""
-    fill = {"fill": "tests.plugins:gated", "fill_args": {"gate": str(folder / "gate"), "at": 0.55}}
-    train = {"epochs": 3, "checkpoint_steps": 3, "log_steps": 1}
-    changes = {"method": fill, "train": train, "scaling.workers": 2, "eval.targets": []}
-    return tiny_job(world, folder / "runs", changes)
-
-
-def has_ended(pid):
-    try:
-        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
 
 
 @pytest.fixture
@@ -108,6 +79,8 @@ def test_ray_job_stop(world, tmp_path, gate, head, job_file, tracked, assert_unb
         lambda: client.get_job_status(submitted).is_terminal() and all(map(has_ended, workers))
     )
     assert (RunFolder.of(job).state, tracked(job)[1][0].info.status) == ("stopped", "KILLED")
+    shown = subprocess.check_output([Path(sys.executable).with_name("ray"), "status"], text=True)
+    assert re.search(r"request_resources:\s+\(none\)", shown), shown
     gate.open()
     run_job(job)
     assert_unbroken(job, *tracked(job))
@@ -200,11 +173,20 @@ def test_an_autoscalers_gpus_are_waited_for(make_job, small_head, monkeypatch, c
     with pytest.raises(ReapError, match="did not provide 1 worker"):
         run_job(job)
     assert "Waiting for 1 worker" in caplog.text
-    with cluster.disconnecting(), ThreadPoolExecutor() as pool:
+    with OnRay(), ThreadPoolExecutor() as pool:
         cluster.connect()
-        waiting = pool.submit(cluster.wait_for, [{"CPU": 1, "GPU": 1}], minutes=3)
-        with ray_node(f"--address={small_head.address}", "--num-cpus=1", "--num-gpus=1"):
-            assert waiting.result() is None
+        waiting = pool.submit(cluster.wait_for, [{"CPU": 1, "GPU": 1}], minutes=3, hoped_for=2)
+
+        def states():
+            return [group["state"] for group in ray.util.placement_group_table().values()]
+
+        wait_until(lambda: states().count("PENDING") == 2)
+        options = (f"--address={small_head.address}", "--num-cpus=1", "--num-gpus=1")
+        with ray_node(*options):
+            wait_until(lambda: "1 of the 2 GPUs" in caplog.text)
+            assert not waiting.done()
+            with ray_node(*options):
+                assert waiting.result() is None and set(states()) == {"REMOVED"}
 
 
 def test_killed_episodes_resume_and_ignore_workers_and_shard_size(make_job, tmp_path, gate, start):

@@ -1,36 +1,32 @@
 """A job's data and weights, opened once on the driver and checked against the job."""
 
 from dataclasses import dataclass, field
-from typing import Any
 
 from reap_ray.backbones.backbone import Backbone
 from reap_ray.common.errors import InputError, name_some
-from reap_ray.common.location import Location
 from reap_ray.common.progress import log
 from reap_ray.common.text import redact
 from reap_ray.config.schema import Job
 from reap_ray.config.source_stage import BackboneConfig
 from reap_ray.data.image_set import ImageSet
 from reap_ray.data.opening import open_images
-from reap_ray.evaluation.episodes import EpisodeSpec
-from reap_ray.methods.reap.perturbation import check_method
+from reap_ray.evaluation.checks import check_target_stage
+from reap_ray.evaluation.episodes import spec_of
+from reap_ray.evaluation.scoring import cache_of
+from reap_ray.methods import check_backbone
+from reap_ray.runs.description import InputIdentity
+from reap_ray.tracking.store import load_any_backbone
 
 
-def cache_of(job: Job) -> Location:
-    return Location.of(job.storage) / ".cache"
-
-
-def spec_of(job: Job, shots: int) -> EpisodeSpec:
-    return EpisodeSpec(
-        seed=job.seed_of_episodes, ways=job.eval.ways, shots=shots, queries=job.eval.queries
-    )
+def validation_paths(job: Job, scores_val: bool) -> list[str]:
+    """Training validates after each epoch, and a trial that `scores_val` is judged on them."""
+    return job.data.val_sets if job.trains or scores_val else []
 
 
 def data_paths(job: Job, scores_val: bool = False) -> list[str]:
     """Those that this kind of job reads."""
-    source = [job.data.source] * (job.trains or job.kind == "analyze")
-    val = [job.data.val] if job.data.val and (job.trains or scores_val) else []
-    return [*source, *val, *job.eval.targets]
+    source = [job.data.source] if job.trains or job.kind == "analyze" else []
+    return [*source, *validation_paths(job, scores_val), *job.eval.targets]
 
 
 @dataclass(frozen=True)
@@ -44,31 +40,37 @@ class Inputs:
     def backbone(self) -> Backbone:
         return next(iter(self.backbones.values()))
 
-    def identity(self) -> dict[str, Any]:
-        return {
-            "weights": {redact(name): each.fingerprint for name, each in self.backbones.items()},
-            "data": {redact(path): images.summary().stored() for path, images in self.sets.items()},
-        }
+    def identity(self) -> InputIdentity:
+        return InputIdentity(
+            weights={redact(name): each.fingerprint for name, each in self.backbones.items()},
+            data={redact(path): images.summary() for path, images in self.sets.items()},
+        )
 
 
 @dataclass
-class Library:
+class InputLoader:
     """Remembers what it opens. A sweep's trials get it filled, so they download nothing."""
 
     _sets: dict[tuple[str, ...], ImageSet] = field(default_factory=dict)
     _backbones: dict[BackboneConfig, Backbone] = field(default_factory=dict)
     _warned: set[str] = field(default_factory=set)
 
-    def inputs(self, job: Job, scores_val: bool = False) -> Inputs:
+    def load(self, job: Job, scores_val: bool = False) -> Inputs:
         sets = {path: self._images(path, job) for path in data_paths(job, scores_val)}
-        self._check_data(job, sets, scores_val)
+        if job.trains:
+            self._check_source(job, sets)
+        if job.kind != "analyze":
+            _check_episodes(job, sets, scores_val)
         named = (job.kind == "analyze" and job.analyze.models) or {
             job.backbone.weights: job.backbone.weights
         }
         backbones = {name: self._backbone(weights, job) for name, weights in named.items()}
         inputs = Inputs(backbones, sets)
         if job.trains or job.kind == "analyze":
-            check_method(inputs.backbone, job.method)
+            check_backbone(job, inputs.backbone)
+        if job.kind != "analyze":
+            for warning in check_target_stage(job, inputs.backbone):
+                self._warn(warning)
         return inputs
 
     def _images(self, path: str, job: Job) -> ImageSet:
@@ -82,32 +84,8 @@ class Library:
     def _backbone(self, weights: str, job: Job) -> Backbone:
         config = job.backbone.model_copy(update={"weights": weights})
         if config not in self._backbones:
-            from reap_ray.tracking.store import load_any_backbone  # workers seldom need MLflow
-
             self._backbones[config] = load_any_backbone(config, job)
         return self._backbones[config]
-
-    def _check_data(self, job: Job, sets: dict[str, ImageSet], scores_val: bool) -> None:
-        if job.kind == "analyze":
-            return
-        if job.trains:
-            self._check_source(job, sets)
-        val = job.data.val if job.data.val in sets else None
-        if val and (job.trains or scores_val):
-            shots = max(job.eval.shots) if scores_val else job.val_shots
-            spec_of(job, shots).check(sets[val], val)
-        for target in job.eval.targets:
-            spec_of(job, max(job.eval.shots)).check(sets[target], target)
-            chooses = scores_val or (job.trains and job.train.select == "best")
-            if val and chooses and not job.selected_on_target and _overlap(sets[val], sets[target]):
-                raise InputError(
-                    f"data.val shares its images with the target {target}, so the choice would be "
-                    "made on test episodes. Use other validation data, or drop that target. A "
-                    "sweep may ask for it with sweep.select_on_target."
-                )
-        transductive = any(name.endswith("transductive") for name in job.eval.settings)
-        if transductive and job.eval.head == "euclidean" and job.eval.refine_rounds == 0:
-            self._warn("Centring does not move Euclidean distances. Set eval.refine_rounds=auto.")
 
     def _check_source(self, job: Job, sets: dict[str, ImageSet]) -> None:
         source = sets[job.data.source]
@@ -118,7 +96,7 @@ class Library:
                 f"{job.data.source} has {len(source)} images, fewer than one batch of "
                 f"{job.train.batch_size}. Lower train.batch_size."
             )
-        for path in data_paths(job)[1:]:
+        for path in (*job.data.val_sets, *job.eval.targets):
             if shared := [name for name in sets[path].counts if name in source.counts]:
                 self._warn(
                     f"{path} shares {len(shared)} class name(s) with the source "
@@ -129,6 +107,21 @@ class Library:
         if message not in self._warned:
             self._warned.add(message)
             log.warning(message)
+
+
+def _check_episodes(job: Job, sets: dict[str, ImageSet], scores_val: bool) -> None:
+    val_paths = validation_paths(job, scores_val)
+    for path in val_paths:
+        spec_of(job, max(job.eval.shots) if scores_val else job.val_shots).check(sets[path], path)
+    chooses = (scores_val or job.train.select == "best") and not job.selected_on_target
+    for target in job.eval.targets:
+        spec_of(job, max(job.eval.shots)).check(sets[target], target)
+        if chooses and any(_overlap(sets[path], sets[target]) for path in val_paths):
+            raise InputError(
+                f"data.val shares its images with the target {target}, so the choice would be "
+                "made on test episodes. Use other validation data, or drop that target. A "
+                "sweep may ask for it with sweep.select_on_target."
+            )
 
 
 def _overlap(first: ImageSet, second: ImageSet) -> bool:

@@ -1,0 +1,41 @@
+"""What can be known about a job's target stage before it starts."""
+
+import torch
+
+from reap_ray.backbones.backbone import Backbone
+from reap_ray.config.schema import Job
+from reap_ray.heads.interface import Task
+from reap_ray.heads.registry import load_head
+
+
+def check_head(job: Job) -> None:
+    """Load the head and validate its arguments."""
+    load_head(job.eval)
+
+
+def check_target_stage(job: Job, backbone: Backbone) -> list[str]:
+    """Refuses what cannot work with this backbone, and returns warnings."""
+    transductive = any(setting.transductive for setting in job.eval.settings)
+    if transductive and job.eval.head == "euclidean" and job.eval.refine_rounds == 0:
+        return ["Centring does not move Euclidean distances. Set eval.refine_rounds=auto."]
+    return []
+
+
+@torch.no_grad()
+def try_head(job: Job, backbone: Backbone) -> None:
+    """On two episodes of random features, in each way that the job will call it."""
+    ways, shots, generator = min(job.eval.ways, 20), min(job.eval.shots), torch.Generator()
+    support, query = (
+        torch.randn(2, ways * count, backbone.architecture.width, generator=generator)
+        for count in (shots, job.eval.queries)
+    )
+    labels = torch.arange(ways).repeat_interleave(shots)
+    for transductive in {setting.transductive for setting in job.eval.settings}:
+        task = Task(
+            support=support,
+            support_labels=labels,
+            query=query,
+            ways=ways,
+            transductive=transductive,
+        )
+        load_head(job.eval).scores(task)

@@ -1,0 +1,186 @@
+"""Scoring weights on data sets: find what the cache lacks, compute it, and read it back."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from reap_ray.backbones.backbone import Backbone
+from reap_ray.common.devices import torch_threads
+from reap_ray.common.keys import content_key
+from reap_ray.common.location import Location
+from reap_ray.common.progress import Progress, log
+from reap_ray.common.text import redact, slug
+from reap_ray.config.identity import section_recipe
+from reap_ray.config.plugins import plugin_hash
+from reap_ray.config.schema import Job
+from reap_ray.config.settings import Setting
+from reap_ray.data.image_set import ImageSet
+from reap_ray.evaluation import cache
+from reap_ray.evaluation.cache import RowStore
+from reap_ray.evaluation.episodes import Episodes, sample_episodes, spec_of
+from reap_ray.evaluation.frozen import predict_frozen
+from reap_ray.evaluation.shards import EpisodeShard, Executor, FeatureShard, Shard
+from reap_ray.heads.registry import load_head
+from reap_ray.runs.results import ResultRow
+from reap_ray.runs.statistics import estimate
+
+_IMAGES_PER_SHARD = 256
+_FROZEN_EPISODES_PER_SHARD = 4000
+
+
+@dataclass(frozen=True, kw_only=True)
+class WeightsOnSet:
+    backbone: Backbone
+    path: str
+    """Of the data set, as the job gives it."""
+    images: ImageSet
+
+
+@dataclass(frozen=True, kw_only=True)
+class Outcome:
+    """A row of results, with the episodes behind it."""
+
+    row: ResultRow
+    images: ImageSet
+    episodes: Episodes
+    predictions: Tensor
+
+    @property
+    def accuracies(self) -> np.ndarray:
+        return self.episodes.accuracies(self.predictions).numpy()
+
+
+def cache_of(job: Job) -> Location:
+    return Location.of(job.storage) / ".cache"
+
+
+def score(job: Job, wanted: Sequence[WeightsOnSet], executor: Executor) -> list[list[Outcome]]:
+    """For each of `wanted`, an outcome per shot count and setting."""
+    fill_cache(job, wanted, executor)
+    labels = _labels({each.path for each in wanted})
+    return [
+        list(_Scorer(job, each, executor.device).outcomes(labels[each.path])) for each in wanted
+    ]
+
+
+def fill_cache(job: Job, wanted: Sequence[WeightsOnSet], executor: Executor) -> None:
+    # Two entries can coincide, as a target listed under two names does.
+    distinct = {(each.backbone.fingerprint, each.images.fingerprint): each for each in wanted}
+    scorers = [_Scorer(job, each, executor.device) for each in distinct.values()]
+    shards = [shard for scorer in scorers for shard in scorer.missing_features()]
+    shards += [shard for scorer in scorers for shard in scorer.missing_episodes()]
+    if shards:
+        executor.run(shards)
+    elif wanted:
+        log.info("Every feature and fine-tuned episode is already in the cache.")
+    progress = Progress("Scoring data sets", len(scorers))
+    for scorer in scorers:
+        scorer.score_frozen()
+        progress.advance()
+
+
+def _labels(targets: set[str]) -> dict[str, str]:
+    """A short, distinct name for each target, fit for files and metric keys."""
+    short = {t: slug(redact(t).split("::")[0].rstrip("/").rsplit("/", 1)[-1], 40) for t in targets}
+    names = list(short.values())
+    return {
+        target: name if names.count(name) == 1 else f"{name}-{content_key(redact(target))[:6]}"
+        for target, name in short.items()
+    }
+
+
+class _Scorer:
+    def __init__(self, job: Job, wanted: WeightsOnSet, device: str) -> None:
+        self._job, self._path = job, wanted.path
+        self._backbone, self._images = wanted.backbone, wanted.images
+        self._key = (cache.VERSION, self._backbone.fingerprint, self._images.fingerprint, device)
+        self._features = RowStore(cache_of(job) / "features" / content_key(self._key))
+        self._tuned = [setting for setting in job.eval.settings if setting.tunes]
+        self._frozen = [setting for setting in job.eval.settings if not setting.tunes]
+
+    def _predictions(self, shots: int, setting: Setting) -> RowStore:
+        job = self._job
+        deciding: list[Any] = [spec_of(job, shots).key(self._images), setting]
+        deciding += [job.eval.head, job.eval.head_args, plugin_hash(job.eval.head)]
+        if setting.transductive:
+            deciding.append(job.eval.refine_rounds)
+        if setting.tunes:
+            deciding += [section_recipe(job, "finetune"), job.seed, job.method.noise_std]
+        return RowStore(cache_of(job) / "episodes" / content_key(self._key, deciding))
+
+    def missing_features(self) -> Iterator[Shard]:
+        images, store = self._images, self._features
+        for rows in store.missing(len(images), _IMAGES_PER_SHARD) if self._frozen else []:
+            yield FeatureShard(
+                job=self._job, backbone=self._backbone, images=images, rows=rows, store=store
+            )
+
+    def missing_episodes(self) -> Iterator[Shard]:
+        job = self._job
+        # Whole batches only, so that an episode always has the same companions.
+        batch = job.finetune.episodes_per_batch
+        count, size = (
+            batch * math.ceil(n / batch) for n in (job.finetune.episodes, job.finetune.shard_size)
+        )
+        for shots in job.eval.shots:
+            by_rows: dict[range, dict[Setting, RowStore]] = {}
+            for setting in self._tuned:
+                predictions = self._predictions(shots, setting)
+                for rows in predictions.missing(count, size):
+                    by_rows.setdefault(rows, {})[setting] = predictions
+            for rows, stores in by_rows.items():
+                yield EpisodeShard(
+                    job=job,
+                    backbone=self._backbone,
+                    images=self._images,
+                    rows=rows,
+                    spec=spec_of(job, shots),
+                    stores=stores,
+                )
+
+    def score_frozen(self) -> None:
+        """In this process: thousands of episodes take less time than starting a worker."""
+        job, features = self._job, None
+        for shots in job.eval.shots:
+            for setting in self._frozen:
+                predictions = self._predictions(shots, setting)
+                for rows in predictions.missing(job.eval.episodes, _FROZEN_EPISODES_PER_SHARD):
+                    if features is None:
+                        features = self._features.read(len(self._images))
+                    episodes = sample_episodes(self._images, spec_of(job, shots), rows)
+                    with torch_threads(1):
+                        head = load_head(job.eval)
+                        ways = predict_frozen(features, episodes, head, setting.transductive)
+                    predictions.write(rows, ways.short())
+
+    def outcomes(self, label: str) -> Iterator[Outcome]:
+        for shots in self._job.eval.shots:
+            for setting in self._job.eval.settings:
+                yield self._outcome(label, shots, setting)
+
+    def _outcome(self, label: str, shots: int, setting: Setting) -> Outcome:
+        job, images = self._job, self._images
+        count, spec = job.episode_count(setting), spec_of(job, shots)
+        episodes = sample_episodes(images, spec, range(count))
+        predictions = self._predictions(shots, setting).read(count).long()
+        accuracy = estimate(episodes.accuracies(predictions).numpy())
+        row = ResultRow(
+            target=redact(self._path),
+            label=label,
+            shots=shots,
+            setting=setting,
+            ways=job.eval.ways,
+            queries=job.eval.queries,
+            head=job.eval.head,
+            weights=self._backbone.origin.weights,
+            weights_fingerprint=self._backbone.fingerprint,
+            episodes=count,
+            accuracy=accuracy.mean,
+            ci95=accuracy.ci95,
+            episodes_key=spec.key(images),
+        )
+        return Outcome(row=row, images=images, episodes=episodes, predictions=predictions)

@@ -1,0 +1,43 @@
+"""Whole jobs in this process, with one worker and no Ray."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+
+from reap_ray.common.devices import local_device
+from reap_ray.common.errors import InputError
+from reap_ray.config.schema import Job
+from reap_ray.evaluation.shards import InProcess
+from reap_ray.kinds.assignment import Assignment, StageExecutor
+from reap_ray.kinds.platform import SharedPlaces
+from reap_ray.kinds.trial import Round, advance
+from reap_ray.training.group import Group
+
+
+class _BothStages(InProcess):
+    def train(self, assignment: Assignment) -> None:
+        assignment.work(Group(torch.device(self.device)))
+
+
+class ThisProcess:
+    def plan(self, job: Job, trials: Sequence[Job], plugins: Sequence[Path]) -> str:
+        if job.kind == "sweep" and (job.sweep.asha or job.sweep.search == "optuna"):
+            raise InputError("ASHA and Optuna need Ray Tune. Start this job with `reap run`.")
+        return f"{local_device(job.scaling.device).type}: this process"
+
+    def require_visible(self, places: SharedPlaces) -> None:
+        """There is no other worker."""
+
+    def connect(self) -> None:
+        """There is nothing to join."""
+
+    def wait_for_workers(self, places: SharedPlaces) -> None:
+        """This process is the worker."""
+
+    def executor(self, job: Job) -> StageExecutor:
+        return _BothStages(local_device(job.scaling.device).type)
+
+    def run_trials(self, trials: Round) -> None:
+        for group in trials.groups:
+            advance(trials, group, 0, self.executor)

@@ -1,0 +1,84 @@
+"""Runs a job of any kind, and leaves a true status however it ends."""
+
+from contextlib import suppress
+from functools import partial
+
+from reap_ray.common.errors import ReapError, explained
+from reap_ray.common.progress import log
+from reap_ray.config.schema import Job
+from reap_ray.kinds.analyze import run_analysis
+from reap_ray.kinds.platform import Platform
+from reap_ray.kinds.preflight import PreparedJob, preflight, require_writable
+from reap_ray.kinds.signals import until_signalled
+from reap_ray.kinds.source import SourceRun
+from reap_ray.kinds.sweep import run_sweep
+from reap_ray.kinds.trial import Sweep
+from reap_ray.runs import resuming
+from reap_ray.runs.folder import RunFolder
+from reap_ray.runs.locking import exclusive
+from reap_ray.runs.status import State
+from reap_ray.tracking.links import print_links
+from reap_ray.tracking.mirror import Mirror
+
+
+def run_on(platform: Platform, job: Job, *, fresh: bool = False) -> RunFolder:
+    run = RunFolder.of(job)
+    require_writable(run.location.parent)
+    with exclusive(run):
+        prepared = preflight(job, platform, fresh)
+        mirror = Mirror(prepared.store, run)
+        if prepared.resources is None:
+            log.info(f"{run} has already finished; nothing to do.")
+            mirror.close()
+        else:
+            log.info(f"Running {job.name} on {prepared.resources}")
+            platform.connect()
+            if fresh:
+                resuming.move_aside(run)
+            _run_to_an_end(prepared, platform, mirror)
+            log.info(f"Results are in {run}")
+        print_links(prepared.store, mirror.run_id)
+    return run
+
+
+def _run_to_an_end(prepared: PreparedJob, platform: Platform, mirror: Mirror) -> None:
+    job, run, marked = prepared.job, prepared.run, prepared.selected_on_target()
+    resuming.begin(job, run, prepared.identity(), prepared.plugins, selected_on_target=marked)
+    mirror.start()
+    try:
+        until_signalled(partial(_run_kind, prepared, platform), partial(_stop, run, mirror))
+    except ReapError as error:
+        with suppress(OSError):
+            _end_all(run, "failed", str(error))
+        raise
+    else:
+        run.set_state("finished")
+    finally:
+        mirror.close()
+
+
+@explained()
+def _run_kind(prepared: PreparedJob, platform: Platform) -> None:
+    job, run, (_, inputs) = prepared.job, prepared.run, prepared.trials[0]
+    platform.wait_for_workers(prepared.shared_places())
+    if job.kind == "sweep":
+        run_sweep(Sweep(job, run, prepared.loader), platform)
+    elif job.kind == "analyze":
+        run_analysis(job, inputs, run, platform.executor(job))
+    else:
+        source = SourceRun(job, inputs, run, platform.executor(job))
+        source.train(job.train.epochs)
+        run.write_results(source.score())
+
+
+def _stop(run: RunFolder, mirror: Mirror) -> None:
+    log.info("Stopped. Run the same command to resume.")
+    _end_all(run, "stopped")
+    mirror.mark_stopped()
+
+
+def _end_all(run: RunFolder, state: State, error: str | None = None) -> None:
+    run.set_state(state, error)
+    for trial in run.trials():
+        if trial.state == "running":
+            trial.set_state("stopped")

@@ -1,0 +1,30 @@
+"""run.json: the code, weights and data that a run was made from."""
+
+from typing import Any
+
+from reap_ray.common.record import Record
+from reap_ray.runs.data_summary import DataSummary
+
+
+class Code(Record):
+    commit: str | None
+    hash: str
+
+
+class InputIdentity(Record):
+    weights: dict[str, str]
+    """Fingerprints, by name."""
+    data: dict[str, DataSummary]
+
+
+class Description(InputIdentity):
+    id: str
+    code: Code
+    versions: dict[str, str]
+    code_changed: str | None = None
+    """The hash of other code that has resumed the run."""
+    selected_on_target: str | None = None
+    point: str | None = None
+    """Of a trial: the label of its point, with that point's arm and swept values."""
+    arm: str | None = None
+    values: dict[str, Any] = {}  # noqa: RUF012

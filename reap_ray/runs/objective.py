@@ -1,0 +1,76 @@
+"""What a sweep compares its points on, and how sure each comparison is."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean, stdev
+
+from reap_ray.common.text import redact
+from reap_ray.runs.folder import RunFolder
+from reap_ray.runs.results import ResultRow, Results
+from reap_ray.runs.statistics import Estimate, Term, episode_accuracies, weighted_sum
+
+
+@dataclass(frozen=True)
+class Objective:
+    """The mean accuracy over data sets, shot counts, settings and seeds."""
+
+    seeds: tuple[tuple[Term, ...], ...]
+
+    @classmethod
+    def of_trial(cls, run: RunFolder, results: Results, target: str | None) -> "Objective":
+        """On `target` if the sweep selects on one, and otherwise on the validation data."""
+        return cls._of_rows(run, results.results if target else results.validation, target)
+
+    @classmethod
+    def of_start(cls, run: RunFolder, results: Results, target: str | None) -> "Objective | None":
+        """The same for the weights that the trial began with. None if it did not train."""
+        rows = results.initial if target else results.initial_validation
+        return cls._of_rows(run, rows, target) if rows else None
+
+    @classmethod
+    def _of_rows(cls, run: RunFolder, rows: Sequence[ResultRow], target: str | None) -> "Objective":
+        rows = [row for row in rows if not target or row.target == redact(target)]
+        terms = (Term(1 / len(rows), row.target, episode_accuracies(run, row)) for row in rows)
+        return cls((tuple(terms),))
+
+    @property
+    def estimate(self) -> Estimate:
+        mean, over_episodes = weighted_sum(self._terms(1))
+        return Estimate(mean, math.hypot(over_episodes, self._over_seeds))
+
+    def minus(self, other: "Objective") -> Estimate:
+        mean, over_episodes = weighted_sum([*self._terms(1), *other._terms(-1)])
+        return Estimate(mean, math.hypot(over_episodes, self._over_seeds, other._over_seeds))
+
+    def ties_with(self, other: "Objective") -> bool:
+        difference = self.minus(other)
+        return abs(difference.mean) <= difference.ci95
+
+    def recorded_in(self, results: Results, start: "Objective | None") -> Results:
+        results = results.updated(objective=self.estimate.mean, objective_ci95=self.estimate.ci95)
+        if start is None:
+            return results
+        gain = self.minus(start)
+        return results.updated(objective_gain=gain.mean, objective_gain_ci95=gain.ci95)
+
+    def _terms(self, sign: int) -> list[Term]:
+        share = sign / len(self.seeds)
+        return [term._replace(weight=share * term.weight) for seed in self.seeds for term in seed]
+
+    @property
+    def _over_seeds(self) -> float:
+        """The 95% interval from how training varies. One seed says nothing about that."""
+        if (count := len(self.seeds)) < 2:
+            return 0.0
+        from scipy.special import stdtrit
+
+        means = [fmean(term.accuracies.mean() for term in seed) for seed in self.seeds]
+        return float(stdtrit(count - 1, 0.975)) * stdev(means) / math.sqrt(count)
+
+
+def pooled(seeds: Sequence[RunFolder], target: str | None) -> tuple[Objective, Objective | None]:
+    """The objective of a point's trials, and that of the weights that they all began with."""
+    each = [Objective.of_trial(run, run.results, target) for run in seeds]
+    start = Objective.of_start(seeds[0], seeds[0].results, target)
+    return Objective(tuple(seed for objective in each for seed in objective.seeds)), start

@@ -1,0 +1,72 @@
+"""results.json."""
+
+from reap_ray.common.record import Record
+from reap_ray.config.settings import Setting
+from reap_ray.runs.origin import Origin
+from reap_ray.runs.status import State
+
+
+class ResultRow(Record):
+    """Some weights on one data set, at one shot count and in one setting."""
+
+    target: str
+    label: str
+    """A short name for the target, fit for files and metric keys."""
+    shots: int
+    setting: Setting
+    ways: int
+    queries: int
+    head: str
+    readout: str = "cls"
+    views: str = "centre"
+    imbalance: float | None = None
+    """The Dirichlet parameter of the queries' class shares. None: they are even."""
+    weights: str
+    weights_fingerprint: str
+    episodes: int
+    accuracy: float
+    ci95: float
+    episodes_key: str
+    """Rows with the same key share their episodes, and can be paired."""
+    episodes_file: str = ""
+    """Within the run's folder."""
+    gain: float | None = None
+    """Over the starting weights, on the same episodes."""
+    gain_ci95: float | None = None
+    selected_on_target: str | None = None
+
+
+class ScoredModel(Origin):
+    image_size: int
+
+
+class TrialSummary(Record):
+    name: str
+    point: str
+    state: State | None
+    objective: float | None
+
+
+class Results(Record):
+    results: tuple[ResultRow, ...]
+    initial: tuple[ResultRow, ...] = ()
+    """The starting weights on the targets, if the job trained."""
+    validation: tuple[ResultRow, ...] = ()
+    """A trial's weights on `data.val`."""
+    initial_validation: tuple[ResultRow, ...] = ()
+    model: ScoredModel | None = None
+    selected_on_target: str | None = None
+    objective: float | None = None
+    objective_ci95: float | None = None
+    objective_gain: float | None = None
+    """Over the objective of the starting weights."""
+    objective_gain_ci95: float | None = None
+    best: str | None = None
+    """A sweep's winning point."""
+    ties: tuple[str, ...] = ()
+    """The points that the episodes and seeds cannot tell from the winner."""
+    trials: tuple[TrialSummary, ...] = ()
+
+    def sections(self) -> dict[str, tuple[ResultRow, ...]]:
+        names = ("results", "initial", "validation", "initial_validation")
+        return {name: getattr(self, name) for name in names if getattr(self, name)}

@@ -1,0 +1,115 @@
+"""Ray as the platform of a job: Train for the source stage, and Tune for shards and trials."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Self
+
+import ray
+
+from reap_ray.common.errors import InputError
+from reap_ray.config.schema import Job
+from reap_ray.evaluation.shards import Shard
+from reap_ray.kinds.assignment import Assignment, StageExecutor
+from reap_ray.kinds.platform import SharedPlaces
+from reap_ray.kinds.trial import Round
+from reap_ray.runtime import cluster
+from reap_ray.runtime.resources import Capacity, Plan, gpus_wanted, plan_resources, slots
+from reap_ray.runtime.shard_tuning import run_shards
+from reap_ray.runtime.trainer import train_on_cluster
+from reap_ray.runtime.trial_tuning import run_round
+from reap_ray.runtime.variables import cluster_address
+
+
+class OnRay:
+    """A `Platform`. Leaving its `with` block ends any connection that it made."""
+
+    def __enter__(self) -> Self:
+        self._was_connected = ray.is_initialized()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if not self._was_connected:
+            ray.shutdown()
+
+    def plan(self, job: Job, trials: Sequence[Job], plugins: Sequence[Path]) -> str:
+        self._job, self._trials, self._plugins = job, trials, plugins
+        if cluster_address():
+            self.connect()
+        self._capacity = cluster.capacity(job.scaling.device)
+        limit = job.sweep.max_concurrent if job.kind == "sweep" else 1
+        self._sharing = len(trials) if limit == "auto" else min(limit, len(trials))
+        plans = [plan_resources(trial, self._capacity, self._sharing) for trial in trials]
+        self.first_plan = plans[0]
+        return self.first_plan.describe(trials[0].trains)
+
+    def require_visible(self, places: SharedPlaces) -> None:
+        if ray.is_initialized():
+            cluster.require_shared(places.folders, places.files)
+
+    def connect(self) -> None:
+        cluster.connect(self._plugins)
+
+    def wait_for_workers(self, places: SharedPlaces) -> None:
+        plan, first = self.first_plan, self._trials[0]
+        needed = plan.worker_bundles if first.trains else [plan.actor]
+        if not cluster.capacity().holds(needed):
+            hoped_for = gpus_wanted(first, self._sharing) if plan.device == "cuda" else 0
+            cluster.wait_for(needed, self._job.scaling.wait_minutes, hoped_for)
+            self.require_visible(places)
+        self._capacity = cluster.capacity()
+
+    def executor(self, job: Job) -> StageExecutor:
+        return self._executor_of(job)
+
+    def run_trials(self, trials: Round) -> None:
+        at_once = self._job.sweep.max_concurrent
+        if at_once == "auto":
+            at_once = max(1, min(self._fitting(group.jobs[0]) for group in trials.groups))
+        run_round(trials, self._executor_of, at_once)
+
+    @property
+    def _executor_of(self) -> "partial[_OnCluster]":
+        """Small enough to send to a trial's actor."""
+        is_trial = self._job.kind == "sweep"
+        return partial(_OnCluster, began_with=self._capacity, sharing=self._sharing, trial=is_trial)
+
+    def _fitting(self, trial: Job) -> int:
+        plan = plan_resources(trial, self._capacity, self._sharing)
+        bundle, count = (plan.worker, plan.workers) if trial.trains else (plan.actor, plan.actors)
+        return slots(self._capacity.nodes, bundle) // count
+
+
+@dataclass(frozen=True)
+class _OnCluster:
+    job: Job
+    began_with: Capacity
+    sharing: int
+    """How many trials share the cluster."""
+    trial: bool
+
+    @property
+    def device(self) -> str:
+        return self._first_plan().device
+
+    def train(self, assignment: Assignment) -> None:
+        train_on_cluster(assignment, self._plan)
+
+    def run(self, shards: Sequence[Shard]) -> None:
+        plan = self._plan()
+        if self.trial:  # its `scaling.workers` sizes its training; shards take whatever is free
+            plan = plan.filling(cluster.capacity())
+        run_shards(self.job, plan, shards)
+
+    def _first_plan(self) -> Plan:
+        return plan_resources(self.job, self.began_with, self.sharing)
+
+    def _plan(self) -> Plan:
+        """For the nodes that exist now. If they are too few, the first plan waits for more."""
+        scaling = self.job.scaling.model_copy(update={"device": self.device, "autoscaling": False})
+        job = self.job.model_copy(update={"scaling": scaling})
+        try:
+            return plan_resources(job, cluster.capacity(), self.sharing)
+        except InputError:
+            return self._first_plan()

@@ -1,0 +1,62 @@
+"""`reap check --steps`: a few training steps on one worker, timed."""
+
+import statistics
+import time
+from itertools import pairwise
+from typing import NamedTuple
+
+import ray
+import torch
+
+from reap_ray.common.devices import local_device, peak_memory_bytes
+from reap_ray.common.errors import explained
+from reap_ray.common.text import duration
+from reap_ray.config.schema import Job
+from reap_ray.kinds.dry_run import steps_per_epoch
+from reap_ray.kinds.inputs import Inputs
+from reap_ray.runtime import cluster
+from reap_ray.runtime.resources import Plan
+from reap_ray.training.group import Group
+from reap_ray.training.sampling import SourceBatches
+from reap_ray.training.state import TrainState
+from reap_ray.training.step import Stepper
+
+
+class _Timing(NamedTuple):
+    step_seconds: float
+    peak_bytes: int
+
+
+def time_steps(job: Job, inputs: Inputs, plan: Plan, steps: int) -> str:
+    cluster.wait_for([plan.worker], job.scaling.wait_minutes)
+    task = _time_steps.options(num_cpus=plan.worker["CPU"], num_gpus=plan.worker.get("GPU", 0))
+    try:
+        timing: _Timing = ray.get(task.remote(job, inputs, plan, steps))
+    except ray.exceptions.RayTaskError as error:
+        raise error.cause from error
+    total = job.train.epochs * steps_per_epoch(job, inputs)
+    seconds = total * timing.step_seconds
+    return (
+        f"{timing.step_seconds:.2f} s per step and {timing.peak_bytes / 1e9:.1f} GB at the peak on "
+        f"one worker; training ETA {duration(seconds)} ({seconds * plan.workers / 3600:.2f} "
+        "worker hours), without gradient exchange, validation and evaluation"
+    )
+
+
+@ray.remote(max_calls=1)
+@explained()
+def _time_steps(job: Job, inputs: Inputs, plan: Plan, steps: int) -> _Timing:
+    """One worker's share of each batch, after a step to warm up."""
+    device, source = local_device(plan.device), inputs.sets[job.data.source]
+    torch.set_num_threads(int(plan.worker["CPU"]))
+    state = TrainState.fresh(inputs.backbone, job, len(source.counts), device)
+    take_step = Stepper(state, job, Group(device))
+    size = inputs.backbone.architecture.image_size
+    batches = SourceBatches(source, job, size, Group(device, 0, plan.workers))
+    times = []
+    for batch in batches.stream(range(steps + 1), plan.decode_processes):
+        take_step(batch, 1.0)
+        state.window.tolist()  # waits for the device
+        times.append(time.monotonic())
+    gaps = [later - earlier for earlier, later in pairwise(times)]
+    return _Timing(statistics.median(gaps), peak_memory_bytes(device))
