@@ -1,7 +1,6 @@
 """`reap data`."""
 
 import json
-from collections import Counter
 from typing import Annotated
 
 import typer
@@ -24,25 +23,28 @@ def inspect(
 ) -> None:
     """Say what is at PATH: classes, skipped files, duplicates and episode sizes."""
     from reap_ray.common.errors import name_some
-    from reap_ray.common.figures import png_bytes
     from reap_ray.common.location import Location
     from reap_ray.data.inspection import contact_sheet, describe
     from reap_ray.data.opening import open_images
+    from reap_ray.data.overview import how_it_was_read, what_was_left_out
 
     images = open_images(path, bad_images="skip")
     found = describe(images)
     if sheet:
+        from reap_ray.common.figures import png_bytes
+
         Location.of(sheet).write_bytes(png_bytes(contact_sheet(images)))
     if as_json:
         print(json.dumps(found, indent=1))
         return
     print(f"{len(images)} images in {len(images.counts)} classes ({images.layout})")
     print(f"Median size: {found['resolution']} px")
+    for line in how_it_was_read(images):
+        print(line)
     for name, count in images.counts.items():
         print(f"  {count:>7}  {name}")
-    for reason, count in Counter(entry.reason for entry in images.skipped).items():
-        paths = (entry.path for entry in images.skipped if entry.reason == reason)
-        print(f"Skipped {count}, {reason}: {name_some(paths, 3)}")
+    for line in what_was_left_out(images.skipped):
+        print(line)
     if groups := found["duplicates"]:
         print(f"{len(groups)} duplicate(s): {name_some((' = '.join(g) for g in groups), 3, '; ')}")
     fits = found["episodes"]

@@ -1,14 +1,14 @@
 """What a data set holds, for `reap data inspect`."""
 
 from collections import defaultdict
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from matplotlib.figure import Figure
 
-from reap_ray.common.figures import image_grid, plain
 from reap_ray.data.image_set import ImageSet
-from reap_ray.data.transforms import centre_crop
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _SHEET_CLASSES = 24
 _SHEET_COLUMNS = 8
@@ -23,6 +23,8 @@ def describe(images: ImageSet, ways: int = 5, queries: int = 15) -> dict[str, An
         **images.summary().stored(),
         "classes": images.counts,
         "skipped": [{"path": entry.path, "reason": entry.reason} for entry in images.skipped],
+        "labels": images.label_source,
+        "warnings": list(images.warnings),
         "duplicates": [names for names in same_pixels.values() if len(names) > 1],
         "episodes": {
             "max_ways": len(images.counts),
@@ -32,8 +34,11 @@ def describe(images: ImageSet, ways: int = 5, queries: int = 15) -> dict[str, An
     }
 
 
-def contact_sheet(images: ImageSet) -> Figure:
+def contact_sheet(images: ImageSet) -> "Figure":
     """A row of images for each of the first classes."""
+    from reap_ray.common.figures import image_grid, plain  # only a sheet waits for these
+    from reap_ray.data.transforms import centre_crop
+
     classes = images.classes[:_SHEET_CLASSES]
     figure, cells = image_grid(len(classes), _SHEET_COLUMNS, inches=0.9)
     figure.set_figwidth(figure.get_figwidth() + 2)

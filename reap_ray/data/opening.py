@@ -1,7 +1,7 @@
 """From a path to an ImageSet."""
 
 import os
-from collections.abc import Callable
+from dataclasses import replace
 from typing import Literal
 
 from reap_ray.common.errors import InputError, did_you_mean, first_line, name_some
@@ -10,26 +10,17 @@ from reap_ray.common.progress import log
 from reap_ray.common.text import redact
 from reap_ray.data import demo, packs
 from reap_ray.data.address import Address
+from reap_ray.data.class_checks import doubts_about_classes
 from reap_ray.data.image_set import ImageSet
-from reap_ray.data.layouts.folders import list_folders
-from reap_ray.data.layouts.listing import Download, Listing
-from reap_ray.data.layouts.lists import list_csv, list_json
-from reap_ray.data.layouts.medical import list_chestx, list_isic
-from reap_ray.data.layouts.parquet import fetch_from_hub, list_parquet
+from reap_ray.data.layouts.detection import list_labelled
+from reap_ray.data.layouts.listing import FilesAtPath, Listing, Record
+from reap_ray.data.layouts.parquet import fetch_from_hub
+from reap_ray.data.layouts.splits import choose_split
+from reap_ray.data.overview import what_was_left_out
 from reap_ray.data.scan import scan
 from reap_ray.data.shards import SHARD_PREFIX
 from reap_ray.data.tree import single_file, walk
 from reap_ray.runs.data_summary import PixelMapping
-
-# In the order they are tried: the most specific first.
-LAYOUTS: dict[str, Callable[[Download], Listing | None]] = {
-    "chestx": list_chestx,
-    "isic": list_isic,
-    "parquet": list_parquet,
-    "json": list_json,
-    "csv": list_csv,
-    "folders": list_folders,
-}
 
 
 def open_images(
@@ -58,13 +49,18 @@ def open_images(
     damaged = [entry for entry in images.skipped if entry.damaged]
     # A pack lists what was left out when it was made; its own images are all good.
     if damaged and images.layout != "pack":
-        named = name_some((f"{entry.path}: {entry.reason}" for entry in damaged), 10, "\n  ")
         if bad_images == "stop":
+            named = name_some((f"{entry.path}: {entry.reason}" for entry in damaged), 10, "\n  ")
             raise InputError(
                 f"{shown} has {len(damaged)} bad image(s):\n  {named}\nRepair them, or skip them "
                 "with data.bad_images=skip (--skip-bad for `reap data`)."
             )
-        log.warning(f"Skipping {len(damaged)} bad image(s) in {shown}")
+        reasons = name_some(what_was_left_out(damaged), 5, "\n  ")
+        log.warning(f"Skipping {len(damaged)} bad image(s) in {shown}\n  {reasons}")
+    if options := images.pixels.as_options():
+        log.info(f"Reading the pixels of {shown} with {options}")
+    for warning in images.warnings:
+        log.warning(f"{shown}: {warning}")
     return images
 
 
@@ -92,56 +88,69 @@ def _read(
 ) -> ImageSet:
     is_folder = location.is_folder()
     files = walk(location) if is_folder else [single_file(location)]
-    download = Download(
-        address, location if is_folder else location.parent, files, not is_folder, cache
-    )
-    wanted = address.wanted_classes()
-    if address.layout in (None, "pack") and (pack := _find_pack(download)):
+    folder = location if is_folder else location.parent
+    given = FilesAtPath(address, folder, files, not is_folder, cache)
+    if address.layout in (None, "pack") and (pack := _find_pack(given)):
         images = packs.read_pack(pack)
+        mapping = address.pixels(pixels or images.pixels)
+        if mapping.as_options() != images.pixels.as_options():
+            images = _check(given, location, "pack", _listing_of_pack(images), mapping)
     else:
-        layout, listing = _list(download, location)
-        records = [row for row in listing.records if not wanted or row.class_name in wanted]
-        if wanted and not records:
-            names = sorted({row.class_name for row in listing.records})
-            raise InputError(f"No class passes the filter. {location} has {name_some(names)}.")
-        mapping = address.pixels(pixels or PixelMapping())
-        found = scan(records, location, cache, mapping, pixels is None and not address.range)
-        home = records[0].location if records else location
-        images = ImageSet(
-            home, found.table, layout, (*listing.skipped, *found.bad), found.pixels
-        ).ordered()
-    if not len(images):
-        reasons = name_some((f"{entry.path}: {entry.reason}" for entry in images.skipped), 3, "; ")
-        raise InputError(
-            f"{location} has no usable images. {reasons}{'. ' if reasons else ''}"
-            "If they lie elsewhere, add ::images=FOLDER to the path."
-        )
+        images = _check(given, location, *list_labelled(given), pixels)
+    wanted = address.wanted_classes()
     return images.only_classes(wanted) if wanted else images
 
 
-def _find_pack(download: Download) -> Location | None:
-    manifests = [file for file in download.files if file.parts[-1] == packs.MANIFEST]
-    if manifests:
-        folders = [file.location.parent for file in manifests]
-        return download.choose_split({folder.name: folder for folder in folders})
-    if any(file.parts[-1].startswith(SHARD_PREFIX) for file in download.files):
-        raise InputError(f"{download.folder} is an unfinished pack. Run `reap data pack` again.")
+def _check(
+    given: FilesAtPath,
+    location: Location,
+    layout: str,
+    listing: Listing,
+    pixels: PixelMapping | None,
+) -> ImageSet:
+    address, wanted = given.address, given.address.wanted_classes()
+    records = [row for row in listing.records if not wanted or row.class_name in wanted]
+    if listing.records and not records:
+        names = sorted({row.class_name for row in listing.records})
+        raise InputError(f"No class passes the filter. {location} has {name_some(names)}.")
+    mapping = address.pixels(pixels or PixelMapping())
+    found = scan(records, location, given.cache, mapping, pixels is None and not address.range)
+    skipped = (*listing.skipped, *found.bad)
+    if not found.table.num_rows or (layout == "pack" and found.bad):
+        faults = found.bad or [entry for entry in skipped if entry.damaged] or skipped
+        reasons = name_some((f"{entry.path}: {entry.reason}" for entry in faults), 3, "; ")
+        fix = "" if found.bad else " If they lie elsewhere, add ::images=FOLDER to the path."
+        if layout == "csv" and not found.bad and not given.is_one_file:
+            fix += " To read folders alone, add ::layout=folders."
+        raise InputError(f"{location} has no usable images. {reasons or 'None is listed'}.{fix}")
+    images = ImageSet(
+        records[0].location, found.table, layout, skipped, found.pixels, listing.label_source
+    ).ordered()
+    warnings = [*listing.warnings, *found.warnings, *doubts_about_classes(images)]
+    if lost := sorted({record.class_name for record in records} - images.counts.keys()):
+        warnings.append(f"No class was made of {name_some(lost)}: all its images are bad.")
+    if address.range and not found.has_deep_images:
+        warnings.append("::range= has no effect, since all the images have 8 bits.")
+    return replace(images, warnings=tuple(warnings))
+
+
+def _find_pack(given: FilesAtPath) -> Location | None:
+    folders = [file.location.parent for file in given.files if file.parts[-1] == packs.MANIFEST]
+    if folders:
+        by_name = {folder.name: folder for folder in folders}
+        return choose_split(by_name, given.address.split, given.folder)
+    if any(file.parts[-1].startswith(SHARD_PREFIX) for file in given.files):
+        raise InputError(f"{given.folder} is an unfinished pack. Run `reap data pack` again.")
     return None
 
 
-def _list(download: Download, location: Location) -> tuple[str, Listing]:
-    chosen = download.address.layout
-    if chosen not in (None, *LAYOUTS, "pack"):
-        raise InputError(f"Unknown layout '{chosen}'. Use pack, {', '.join(LAYOUTS)}.")
-    for name, layout in LAYOUTS.items():
-        if chosen in (None, name) and (listing := layout(download)) is not None:
-            return name, listing
-    archives = download.ending_in(".zip", ".tar", ".gz", ".tgz")
-    fix = (
-        f"Unpack {archives[0].name} first."
-        if archives
-        else "It needs class folders, a CSV with path and label columns, a JSON list or Parquet."
-    )
-    raise InputError(
-        f"Found no labelled images in {location}{f' as {chosen}' * bool(chosen)}. {fix}"
-    )
+def _listing_of_pack(pack: ImageSet) -> Listing:
+    """A pack holds the original files, so they can be read again with another mapping."""
+    packed_at = (pack.home / packs.MANIFEST).info().mtime_ns or 0
+    records = [
+        Record(
+            row["name"], row["class_name"], pack.file(n), row["offset"], row["length"], packed_at
+        )
+        for n, row in enumerate(pack.table.to_pylist())
+    ]
+    return Listing("", records, list(pack.skipped))

@@ -9,20 +9,20 @@ from reap_ray.data.image_set import ImageSet, Skipped
 _NAMED_CLASSES = 40
 
 
-def what_was_read(images: ImageSet, *, list_classes: bool = True) -> list[str]:
-    resolution = images.summary().resolution
-    lines = [
-        f"{len(images)} images in {len(images.counts)} classes, about {resolution} px "
-        f"({images.layout})"
+def what_was_read(images: ImageSet) -> list[str]:
+    size = f"{len(images)} images in {len(images.counts)} classes"
+    counts = (f"{name} ({count})" for name, count in images.counts.items())
+    return [
+        f"{size}, about {images.summary().resolution} px ({images.layout})",
+        *how_it_was_read(images),
+        f"Classes: {name_some(counts, _NAMED_CLASSES)}",
+        *what_was_left_out(images.skipped),
     ]
-    if images.label_source:
-        lines.append(f"Labels: {images.label_source}")
-    if options := images.pixels.as_options():
-        lines.append(f"Pixels: {options}")
-    if list_classes:
-        counts = (f"{name} ({count})" for name, count in images.counts.items())
-        lines.append(f"Classes: {name_some(counts, _NAMED_CLASSES)}")
-    return lines + what_was_left_out(images.skipped)
+
+
+def how_it_was_read(images: ImageSet) -> list[str]:
+    facts = {"Labels": images.label_source, "Pixels": images.pixels.as_options()}
+    return [f"{title}: {fact}" for title, fact in facts.items() if fact]
 
 
 def what_was_left_out(skipped: Iterable[Skipped]) -> list[str]:

@@ -7,7 +7,7 @@ from reap_ray.common.location import Location
 from reap_ray.common.progress import log
 from reap_ray.config.benchmark import PUBLISHED_COUNTS
 from reap_ray.data.image_set import ImageSet
-from reap_ray.data.layouts.listing import SeveralSplitsError
+from reap_ray.data.layouts.splits import SeveralSplitsError
 from reap_ray.data.mini_imagenet import CLASS_LISTS
 from reap_ray.data.opening import open_images
 from reap_ray.data.packs import write_pack
@@ -49,6 +49,8 @@ def _mini_imagenet(path: str, bad_images: Literal["stop", "skip"]) -> dict[str, 
     try:
         pieces = [open_images(path, bad_images=bad_images)]
     except SeveralSplitsError as error:
+        if not error.splits:
+            raise
         pieces = [
             open_images(f"{path}::split={split}", bad_images=bad_images) for split in error.splits
         ]

@@ -31,6 +31,7 @@ class Scan(NamedTuple):
     table: pa.Table
     bad: list[Skipped]
     pixels: PixelMapping
+    has_deep_images: bool
     warnings: list[str]
 
 
@@ -70,7 +71,9 @@ def scan(
         else:
             good.append((record.name, finding))
             rows.append({**record._asdict(), **finding._asdict(), "file": record.location.path})
-    return Scan(pa.Table.from_pylist(rows, SCHEMA), bad, pixels, _warnings(good, pixels))
+    return Scan(
+        pa.Table.from_pylist(rows, SCHEMA), bad, pixels, bool(deep), _warnings(good, pixels)
+    )
 
 
 class _Findings:

@@ -30,7 +30,7 @@ def composed(text: str) -> str:
     return unicodedata.normalize("NFC", text)
 
 
-def _is_litter(name: str) -> bool:
+def is_litter(name: str) -> bool:
     return name.startswith(".") or name.lower() in _LITTER
 
 
@@ -57,7 +57,7 @@ def walk_disk(
     except OSError as error:
         raise InputError(f"Cannot list {folder}: {error.strerror}.") from None
     for entry in entries:
-        if _is_litter(entry.name):
+        if is_litter(entry.name):
             continue
         if any(unicodedata.category(character) == "Cs" for character in entry.name):
             raise InputError(f"The name of {entry.path!a} is not UTF-8. Rename it.")
@@ -75,5 +75,5 @@ def _walk_store(folder: Location) -> Iterator[File]:
     for info in folder.filesystem.get_file_info(fs.FileSelector(folder.path, recursive=True)):
         relative = info.path.removeprefix(folder.path).lstrip("/")
         parts = tuple(composed(relative).split("/"))
-        if info.is_file and not any(map(_is_litter, parts)):
+        if info.is_file and not any(map(is_litter, parts)):
             yield File(parts, folder / relative, info.size, info.mtime_ns or 0)

@@ -1,70 +1,39 @@
-"""Lists of paths and labels: any CSV, and the JSON files of the paper's code."""
+"""JSON lists: those of the paper's code, and easyfsl's EasySet."""
 
 import json
+import posixpath
+from contextlib import suppress
 
 from reap_ray.common.errors import InputError
+from reap_ray.common.location import Location
 from reap_ray.data.file_types import has_image_extension
 from reap_ray.data.image_set import Skipped
-from reap_ray.data.layouts.listing import Download, Listing
-from reap_ray.data.layouts.matching import match_images
-from reap_ray.data.layouts.sheets import find_header, find_row, read_cells, read_rows, text_of
-from reap_ray.data.tree import File, composed
+from reap_ray.data.layouts.listing import FilesAtPath, Listing, Record
+from reap_ray.data.layouts.matching import ImageFinder
+from reap_ray.data.tree import File, composed, walk
 
-_PATH_KEYS = (
-    *("path", "filepath", "imagepath", "filename", "file", "image", "imagename", "img"),
-    *("imageid", "id"),
-)
-_LABEL_KEYS = ("classname", "label", "labels", "class", "category", "target", "wnid")
-_JSON_KEYS = ("label_names", "image_names", "image_labels")
+_LIST_KEYS = ("label_names", "image_names", "image_labels")
+_EASYSET_KEYS = ("class_names", "class_roots")
+_LEVELS_ABOVE = 3
 
 
-def _is_bare_row(cells: list[str]) -> bool:
-    return len(cells) == 2 and has_image_extension(cells[0]) and not has_image_extension(cells[1])
-
-
-def list_csv(download: Download) -> Listing | None:
-    sheets = [
-        file
-        for file in download.ending_in(".csv", ".tsv")
-        if find_header(file, _PATH_KEYS, _LABEL_KEYS) or find_row(file, _is_bare_row)
-    ]
-    if not sheets:
+def list_json(given: FilesAtPath) -> Listing | None:
+    keys_of = {}
+    for file in given.possible_label_files(".json"):
+        with suppress(InputError):  # the search for any label table reports it
+            text = given.text_of(file)
+            for keys in (_EASYSET_KEYS, _LIST_KEYS):
+                if f'"{keys[-1]}"' in text:
+                    keys_of[file] = keys
+    if not keys_of:
         return None
-    sheet = download.choose_file(sheets)
-    listing, entries = Listing(), []
-    for path, label in _csv_entries(sheet):
-        if path and label:
-            entries.append((path, label))
-        else:
-            reason = f"no {'label' if path else 'path'} in {sheet.name}"
-            listing.skipped.append(Skipped(path or f"a row labelled '{label}'", reason, True))
-    return match_images(download, sheet, entries, listing)
-
-
-def _csv_entries(sheet: File) -> list[tuple[str, str]]:
-    if not find_header(sheet, _PATH_KEYS, _LABEL_KEYS) and (top := find_row(sheet, _is_bare_row)):
-        return [(cells[0], "".join(cells[1:2])) for cells in read_cells(sheet, *top)]
-    rows = read_rows(sheet, _PATH_KEYS, _LABEL_KEYS)
-    if not rows:
-        return []
-    path, label = (
-        next(key for key in keys if key in rows[0]) for keys in (_PATH_KEYS, _LABEL_KEYS)
-    )
-    return [(row[path], row[label]) for row in rows]
-
-
-def list_json(download: Download) -> Listing | None:
-    lists = [
-        file
-        for file in download.ending_in(".json")
-        if '"image_labels"' in text_of(file.location.read_bytes())
-    ]
-    if not lists:
-        return None
-    file = download.choose_file(lists)
+    file = given.choose_file(list(keys_of))
     try:
-        content = json.loads(text_of(file.location.read_bytes()))
-        names, paths, labels = (content[key] for key in _JSON_KEYS)
+        content = json.loads(given.text_of(file))
+        lists = [content[key] for key in keys_of[file]]
+        if keys_of[file] == _EASYSET_KEYS:
+            return _list_class_roots(given, file, list(zip(*lists, strict=True)))
+        names, paths, labels = lists
         class_names = _names_of_labels(names, labels)
         entries = [
             (str(path), class_names[label]) for path, label in zip(paths, labels, strict=True)
@@ -72,9 +41,9 @@ def list_json(download: Download) -> Listing | None:
     except (ValueError, KeyError, TypeError, RecursionError) as error:
         raise InputError(
             f"Cannot read {file.location} ({error}). It must hold the lists "
-            f"{', '.join(_JSON_KEYS)}, the last two of one length."
+            f"{', '.join(keys_of[file])}, the last two of one length."
         ) from None
-    return match_images(download, file, entries, Listing())
+    return ImageFinder(given).match(file, entries, given.listing_from(file))
 
 
 def _names_of_labels(names: list[str], labels: list[int]) -> dict[int, str]:
@@ -89,3 +58,32 @@ def _names_of_labels(names: list[str], labels: list[int]) -> dict[int, str]:
     if len(set(chosen)) != len(used):
         chosen = [str(label) for label in used]
     return {label: composed(str(name)) for label, name in zip(used, chosen, strict=True)}
+
+
+def _list_class_roots(given: FilesAtPath, file: File, classes: list[tuple[str, str]]) -> Listing:
+    listing, others = given.listing_from(file), []
+    for name, root in classes:
+        folder = _find_folder(given, file, str(root))
+        files = walk(folder) if folder else []
+        if not any(has_image_extension(each.name) for each in files):
+            reason = f"no images there, though class_roots in {file.name} lists it"
+            listing.skipped.append(Skipped(str(root), reason, True))
+        for each in files:
+            named = each._replace(parts=(posixpath.normpath(str(root)), *each.parts))
+            if has_image_extension(each.name):
+                listing.records.append(Record.of(named, composed(str(name))))
+            else:
+                others.append(named)
+    listing.leave_out_other_types(others)
+    return listing
+
+
+def _find_folder(given: FilesAtPath, file: File, root: str) -> Location | None:
+    """EasySet's paths start from wherever its scripts ran, so the longest ending counts."""
+    starts = [Location.of(given.address.images)] if given.address.images else []
+    if not starts:
+        starts = [file.location.parent / ("../" * up) for up in range(_LEVELS_ABOVE + 1)]
+    parts = root.replace("\\", "/").rstrip("/").split("/")
+    endings = ("/".join(parts[cut:]) for cut in range(len(parts)))
+    places = (start / ending for ending in endings for start in starts)
+    return next((place for place in places if place.is_folder()), None)

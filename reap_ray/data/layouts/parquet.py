@@ -8,13 +8,14 @@ from collections.abc import Iterator
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from reap_ray.common.errors import InputError, first_line
+from reap_ray.common.errors import InputError, first_line, name_some
 from reap_ray.common.keys import content_key
 from reap_ray.common.location import Location
 from reap_ray.common.progress import log
+from reap_ray.data.address import Address
 from reap_ray.data.image_set import Skipped
-from reap_ray.data.layouts.folders import SPLIT_NAMES
-from reap_ray.data.layouts.listing import Download, Listing, Record
+from reap_ray.data.layouts.listing import FilesAtPath, Listing, Record
+from reap_ray.data.layouts.splits import SPLIT_NAMES, choose_split
 from reap_ray.data.shards import Encoded, write_shards
 from reap_ray.data.tree import File, composed
 
@@ -42,23 +43,31 @@ def fetch_from_hub(uri: str) -> Location:
     return Location.of(str(folder)) / inner
 
 
-def list_parquet(download: Download) -> Listing | None:
+def list_parquet(given: FilesAtPath) -> Listing | None:
     splits = defaultdict(list)
-    for file in download.ending_in(".parquet"):
-        if _columns(_open(file).schema_arrow):
+    for file in given.ending_in(".parquet"):
+        if _image_columns(_open(file).schema_arrow):
             splits[_split_of(file)].append(file)
     if not splits:
         return None
-    files = download.choose_split(splits)
+    files = choose_split(splits, given.address.split, given.folder)
+    image_column, label_column = _columns(files[0], given.address)
     # Compressed row groups cannot be read one image at a time, so copy them into shards once.
-    key = content_key([(str(file.location), file.size, file.modified_ns) for file in files])
-    folder = download.cache / "unpacked" / key
+    key = content_key(
+        [(str(file.location), file.size, file.modified_ns) for file in files],
+        image_column,
+        label_column,
+    )
+    folder = given.cache / "unpacked" / key
     index = folder / "index.parquet"
     if not index.exists():
-        log.info(f"Copying the images of {download.folder} into {folder}")
-        rows = list(write_shards((image for file in files for image in _images(file)), folder))
+        log.info(f"Copying the images of {given.folder} into {folder}")
+        images = (image for file in files for image in _images(file, image_column, label_column))
+        rows = list(write_shards(images, folder))
         index.write_table(pa.Table.from_pylist([row._asdict() for row in rows]))
-    listing = Listing()
+    listing = Listing(
+        f"{name_some((file.name for file in files), 1, ' ')}, column '{label_column}'"
+    )
     for row in index.read_table().to_pylist():
         if row["class_name"]:
             place = (folder / row["file"], row["offset"], row["length"], 0)
@@ -82,25 +91,45 @@ def _open(file: File) -> pq.ParquetFile:
         raise InputError(f"Cannot read {file.location}: {reason} Download it again.") from None
 
 
-def _columns(schema: pa.Schema) -> tuple[str, str] | None:
+def _image_columns(schema: pa.Schema) -> list[str]:
     def holds_images(kind: pa.DataType) -> bool:
         if pa.types.is_struct(kind):
             return bool(kind.get_field_index("bytes") >= 0)
         return bool(pa.types.is_binary(kind) or pa.types.is_large_binary(kind))
 
-    images = [column.name for column in schema if holds_images(column.type)]
-    labels = [name for name in _LABEL_COLUMNS if name in schema.names]
-    return (images[0], labels[0]) if images and labels else None
+    return [column.name for column in schema if holds_images(column.type)]
 
 
-def _images(file: File) -> Iterator[Encoded]:
-    parquet = _open(file)
-    columns = _columns(parquet.schema_arrow)
-    if columns is None:
-        return
-    image_column, label_column = columns
-    described = json.loads((parquet.schema_arrow.metadata or {}).get(b"huggingface", "{}"))
-    names = described.get("info", {}).get("features", {}).get(label_column, {}).get("names", [])
+def _class_names(schema: pa.Schema) -> dict[str, list[str]]:
+    """Of each column that Hugging Face marks as a class label."""
+    described = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
+    features = described.get("info", {}).get("features", {})
+    return {name: kind["names"] for name, kind in features.items() if "names" in kind}
+
+
+def _columns(file: File, address: Address) -> tuple[str, str]:
+    schema = _open(file).schema_arrow
+    images = _image_columns(schema)
+    others = [column.name for column in schema if not pa.types.is_nested(column.type)]
+    others = [name for name in others if name not in images]
+    usual = [name for name in _LABEL_COLUMNS if name in others]
+    labels = usual[:1] or [name for name in _class_names(schema) if name in others]
+    if not labels and not address.label:
+        table = _open(file).read(others)
+        labels = [name for name in others if 1 < len(table[name].unique()) <= len(table) / 2]
+    image, label = address.path or images[0], address.label or (len(labels) == 1 and labels[0])
+    if image in images and label and label in others:
+        return image, label
+    raise InputError(
+        f"Cannot tell the images and labels of {file.location}. Its columns are "
+        f"{name_some(schema.names, 20)}. Name one with one label per image in ::label=, and one of "
+        "images in ::path=."
+    )
+
+
+def _images(file: File, image_column: str, label_column: str) -> Iterator[Encoded]:
+    parquet, columns = _open(file), [image_column, label_column]
+    names = _class_names(parquet.schema_arrow).get(label_column, [])
     rows = (row for batch in parquet.iter_batches(64, columns=columns) for row in batch.to_pylist())
     for number, row in enumerate(rows):
         image, label = row[image_column], row[label_column]
