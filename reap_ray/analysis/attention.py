@@ -7,6 +7,8 @@ from torch import Tensor
 
 from reap_ray.backbones.blocks import attention_weights, fused_attention
 from reap_ray.backbones.encoder import Encoder
+from reap_ray.backbones.token_encoder import as_vit
+from reap_ray.common.errors import InputError
 
 
 class Attention(NamedTuple):
@@ -21,6 +23,9 @@ class Attention(NamedTuple):
 @torch.no_grad()
 def cls_attention(encoder: Encoder, images: Tensor, registers: Tensor | None = None) -> Attention:
     """`images` [n, 3, size, size]; `registers` [n, count, width] are appended if given."""
+    encoder = as_vit(encoder, "An attention map needs")
+    if not encoder.has_cls:
+        raise InputError("An attention map needs a CLS token, and this backbone has none.")
     last: list[Tensor] = []
 
     def record(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None) -> Tensor:

@@ -14,7 +14,9 @@ from reap_ray.analysis.selection_sheet import selection_sheet
 from reap_ray.analysis.sharpness import sharpness
 from reap_ray.backbones.backbone import Backbone
 from reap_ray.backbones.encoder import Encoder
+from reap_ray.backbones.token_encoder import as_vit
 from reap_ray.common.draws import Draws
+from reap_ray.common.errors import InputError
 from reap_ray.common.figures import image_grid, new_figure, plain
 from reap_ray.common.text import redact
 from reap_ray.config.schema import Job
@@ -37,6 +39,15 @@ class Measurements:
     pictures: list[Tensor]
     maps: list[Tensor]
     """With `pictures`, one entry per domain."""
+
+
+def check_analysable(backbone: Backbone) -> None:
+    encoder = as_vit(Encoder(backbone), f"Analysing {backbone.origin.weights} needs")
+    if not encoder.has_cls:
+        raise InputError(
+            f"{backbone.origin.weights} has no CLS token, whose attention the analysis shows. "
+            "In Python, reap_ray.domain_cka and reap_ray.sharpness still apply to it."
+        )
 
 
 def sample_domains(sets: dict[str, ImageSet], job: Job) -> list[Domain]:

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from reap_ray.backbones.encoder import Encoder
+from reap_ray.backbones.token_encoder import as_vit
 from reap_ray.common.draws import Draws
 from reap_ray.config.loading import with_values
 from reap_ray.config.schema import Job
@@ -47,6 +48,7 @@ class Effect:
 @torch.no_grad()
 def measure_perturbation(encoder: Encoder, images: Tensor, **method: Any) -> Effect:
     """On `images` [n, 3, size, size]. `method` takes the keys of a job's method section."""
+    encoder = as_vit(encoder, "The perturbation check needs")
     config = with_values(Job(), {"method": method}).method
     draws = Draws.for_rows(torch.arange(len(images)), "perturbation check").to(encoder.device)
     clean = encoder(images)

@@ -7,6 +7,7 @@ from matplotlib.figure import Figure
 from torch import Tensor
 
 from reap_ray.backbones.encoder import Encoder
+from reap_ray.backbones.token_encoder import as_vit
 from reap_ray.common.draws import Draws
 from reap_ray.common.figures import image_grid, plain
 from reap_ray.config.loading import with_values
@@ -20,6 +21,7 @@ _VEIL = 0.85
 @torch.no_grad()
 def selection_sheet(encoder: Encoder, images: Tensor, **method: Any) -> Figure:
     """uint8 `images` [n, 3, size, size], then a row per rule, starting with the method's own."""
+    encoder = as_vit(encoder, "A selection sheet needs")
     config = with_values(Job(), {"method": method}).method
     rules = list(dict.fromkeys([config.selection, *RULES]))
     draws = Draws.for_rows(torch.arange(len(images)), "selection sheet").to(encoder.device)

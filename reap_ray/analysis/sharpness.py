@@ -8,6 +8,7 @@ from torch.nn import functional as F
 
 from reap_ray.backbones.blocks import attention_weights
 from reap_ray.backbones.encoder import Encoder
+from reap_ray.backbones.token_encoder import as_vit
 from reap_ray.common.errors import InputError
 
 _BATCH_SIZE = 32
@@ -28,6 +29,7 @@ def sharpness(
 
     Noise is added after the softmax, in every block and head. Each level scales the same draws.
     """
+    vit = as_vit(encoder, "Sharpness needs")
 
     def loss(level: float, draw: int) -> float:
         generator = torch.Generator(encoder.device).manual_seed(seed * 1000 + draw)
@@ -39,7 +41,7 @@ def sharpness(
             return weights @ value
 
         batches = images.split(_BATCH_SIZE)
-        features = [encoder.features(encoder.embed(batch), attend=attend) for batch in batches]
+        features = [vit.features(vit.embed(batch), attend=attend) for batch in batches]
         return prototype_loss(torch.cat(features).cpu(), labels)
 
     clean = loss(0, 0)

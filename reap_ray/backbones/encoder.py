@@ -1,15 +1,13 @@
-"""Images to CLS features. Nothing here is random."""
+"""Images to features, for any family. Nothing here is random."""
 
 import os
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from reap_ray.backbones.backbone import LEARNED_REGISTERS, Backbone
-from reap_ray.backbones.blocks import Attend, fused_attention, run_block
-from reap_ray.backbones.sources import load_backbone
+from reap_ray.backbones.backbone import Backbone
+from reap_ray.common.errors import InputError
 from reap_ray.config.source_stage import BackboneConfig
 from reap_ray.runs.origin import Origin
 
@@ -27,31 +25,37 @@ class Stage(NamedTuple):
 def evenly_spaced(total: int, count: int) -> list[int]:
     """Up to `count` of the indices below `total`, ending with the last: 2, 5, 8, 11 of 12."""
     count = min(count, total)
-    return [total * (part + 1) // count - 1 for part in range(count)]
+    return [total - 1 - total * rest // count for rest in reversed(range(count))]
 
 
 class Encoder(nn.Module):
-    """A timm ViT, with any registers that were learned on the source.
+    """`Encoder(backbone)` gives the subclass of the backbone's family, in eval mode."""
 
-    Tokens are ordered CLS, the backbone's own registers, learned registers, patches, extras.
-    """
-
-    uses_every_parameter = True
+    uses_every_parameter = False
     mean: Tensor
     std: Tensor
+
+    def __new__(cls, backbone: Backbone | None = None) -> "Encoder":
+        kind: Any = backbone.architecture.encoder_class() if backbone and cls is Encoder else cls
+        return super().__new__(kind)
 
     def __init__(self, backbone: Backbone) -> None:
         super().__init__()
         self.architecture = backbone.architecture
-        tensors = {name: tensor.clone() for name, tensor in backbone.tensors.items()}
-        learned = tensors.pop(LEARNED_REGISTERS, None)
-        self.learned_registers = None if learned is None else nn.Parameter(learned)
-        self.vit: Any = self.architecture.empty_vit()
-        self.vit.load_state_dict(tensors, assign=True)
         for name in ("mean", "std"):
             values = torch.tensor(getattr(self.architecture, name)).view(3, 1, 1)
             self.register_buffer(name, values, persistent=False)
-        self._run_block = run_block
+
+    def build(self, tensors: dict[str, Tensor]) -> nn.Module:
+        model = self.architecture.empty_model()
+        # Assigning is the only way onto the meta device, but it would untie shared parameters.
+        is_empty = next(model.parameters()).is_meta
+        model.load_state_dict({name: t.clone() for name, t in tensors.items()}, assign=is_empty)
+        for module in model.modules():
+            # Otherwise timm reads the weight of `qkv` itself, past whatever wraps that layer.
+            if hasattr(module, "qkv_bias_separate"):
+                module.qkv_bias_separate = True  # type: ignore[assignment]
+        return model
 
     @property
     def device(self) -> torch.device:
@@ -67,85 +71,49 @@ class Encoder(nn.Module):
 
     @property
     def takes_registers(self) -> bool:
-        return True
+        """Whether `forward` takes extra tokens, and `embed` works."""
+        return self.architecture.has_tokens
+
+    @property
+    def token_width(self) -> int:
+        return self.architecture.width
 
     @property
     def prefix_length(self) -> int:
         """Tokens before the patches."""
-        learned = 0 if self.learned_registers is None else self.learned_registers.shape[1]
-        return 1 + self.architecture.own_registers + learned
+        return 0
 
-    def compile_blocks(self) -> None:
-        """Blocks share one graph, so this compiles in a fraction of a whole model's time."""
-        self._run_block = torch.compile(run_block)
+    def normalise(self, images: Tensor) -> Tensor:
+        images = images.to(self.device, non_blocking=True)
+        return (images / 255 - self.mean) / self.std if images.dtype == torch.uint8 else images
 
     def forward(self, images: Tensor, extra: Tensor | None = None) -> Tensor:
         """[batch, 3, size, size] to [batch, width]. `extra` [batch, n, width] joins the tokens.
 
         uint8 images are normalised here; float ones are taken as normalised.
         """
-        tokens = self.embed(images)
-        return self.features(tokens if extra is None else torch.cat([tokens, extra], dim=1))
+        raise NotImplementedError
 
     def stages(self, images: Tensor, count: int, extra: Tensor | None = None) -> list[Stage]:
-        """`count` evenly spaced blocks, from one pass. The last one's summary is the feature."""
-        depth, tokens, stages, done = self.architecture.depth, self.embed(images), [], 0
-        patches = slice(self.prefix_length, tokens.shape[1])
-        tokens = tokens if extra is None else torch.cat([tokens, extra], dim=1)
-        for index in evenly_spaced(depth, count):
-            tokens = self.run_blocks(tokens, range(done, index + 1), whole=True)
-            done = index + 1
-            normed = (
-                self.vit.norm(tokens)
-                if done == depth
-                else nn.functional.layer_norm(tokens, tokens.shape[-1:])
-            ).float()
-            stages.append(Stage(normed[:, 0], normed[:, patches], f"block {done}"))
-        return stages
+        """Up to `count` evenly spaced depths, from one pass. The last's summary is the feature."""
+        raise NotImplementedError
 
-    def normalise(self, images: Tensor) -> Tensor:
-        images = images.to(self.device, non_blocking=True)
-        return (images / 255 - self.mean) / self.std if images.dtype == torch.uint8 else images
+    def compile_blocks(self) -> None:
+        raise NotImplementedError
 
     def embed(self, images: Tensor) -> Tensor:
-        """The first block's input, [batch, prefix + patches, width]."""
-        tokens = self.vit._pos_embed(self.vit.patch_embed(self.normalise(images)))
-        if self.learned_registers is not None:
-            own = 1 + self.architecture.own_registers
-            learned = self.learned_registers[0].expand(len(tokens), -1, -1)
-            tokens = torch.cat([tokens[:, :own], learned, tokens[:, own:]], dim=1)
-        return self.vit.norm_pre(tokens)
+        raise self.not_a_vit("Working on tokens needs")
 
-    def run_blocks(
-        self,
-        tokens: Tensor,
-        blocks: range,
-        *,
-        key_bias: Tensor | None = None,
-        attend: Attend = fused_attention,
-        before_block: Callable[[int, Tensor], Tensor] | None = None,
-        whole: bool = False,
-    ) -> Tensor:
-        """Unless `whole`, the last block returns just the CLS row."""
-        for index in blocks:
-            if index and self.learned_registers is not None and len(self.learned_registers) > 1:
-                fresh = self.learned_registers[index].expand(len(tokens), -1, -1)
-                own = 1 + self.architecture.own_registers
-                tokens = torch.cat([tokens[:, :own], fresh, tokens[:, self.prefix_length :]], dim=1)
-            if before_block:
-                tokens = before_block(index, tokens)
-            is_last = not whole and index == self.architecture.depth - 1
-            tokens = self._run_block(self.vit.blocks[index], tokens, is_last, key_bias, attend)
-        return tokens
-
-    def features(self, tokens: Tensor, first_block: int = 0, **options: Any) -> Tensor:
-        """CLS after the final norm, in float32. `options` go to `run_blocks`."""
-        tokens = self.run_blocks(tokens, range(first_block, self.architecture.depth), **options)
-        return self.vit.norm(tokens[:, 0]).float()
+    def not_a_vit(self, what_needs: str) -> InputError:
+        return InputError(
+            f"{what_needs} a ViT that takes extra tokens, and this backbone "
+            f"({self.architecture.describe()}) is none. docs/weights.md lists those that are."
+        )
 
     def to_backbone(self, origin: Origin) -> Backbone:
+        """The tensors of the one module that an encoder holds, and its own, under their names."""
         tensors = {
-            name.removeprefix("vit."): tensor.detach().to("cpu", copy=True)
+            name.split(".", 1)[-1]: tensor.detach().to("cpu", copy=True)
             for name, tensor in self.state_dict().items()
         }
         return Backbone(self.architecture, tensors, origin)
@@ -155,5 +123,7 @@ def load_encoder(
     weights: str | os.PathLike[str], *, image_size: int | None = None, heads: int | None = None
 ) -> Encoder:
     """A timm name, a Hugging Face id, a file or a run's folder, as a module in eval mode."""
+    from reap_ray.backbones.sources import load_backbone  # its families subclass Encoder
+
     config = BackboneConfig(weights=os.fspath(weights), image_size=image_size, heads=heads)
-    return Encoder(load_backbone(config)).eval()
+    return Encoder(load_backbone(config))

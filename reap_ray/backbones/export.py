@@ -6,6 +6,7 @@ import torch
 
 from reap_ray import __version__
 from reap_ray.backbones.backbone import LEARNED_REGISTERS, Backbone
+from reap_ray.backbones.families.plain_vit import PlainVit
 from reap_ray.common.errors import InputError
 from reap_ray.common.location import Location
 from reap_ray.config.benchmark import RESIZE_FACTOR
@@ -26,29 +27,27 @@ features = model(transform(rgb_image)[None])
 
 
 def can_export(backbone: Backbone) -> bool:
-    return (
-        LEARNED_REGISTERS not in backbone.tensors or len(backbone.tensors[LEARNED_REGISTERS]) == 1
-    )
+    learned = backbone.tensors.get(LEARNED_REGISTERS)
+    return learned is None or (len(learned) == 1 and isinstance(backbone.architecture, PlainVit))
 
 
 def export_for_timm(backbone: Backbone, folder: Location) -> None:
     if not can_export(backbone):
         raise InputError(
-            "timm's ViT cannot hold deep learned registers. Share the run's weights.safetensors, "
-            "which reap_ray.load_encoder opens."
+            "timm cannot hold deep learned registers, nor any in a model other than a plain ViT. "
+            "Share the run's weights.safetensors, which reap_ray.load_encoder opens."
         )
     backbone = _with_registers_as_its_own(backbone)
     shape = backbone.architecture
-    arguments = shape.timm_arguments()
+    name, arguments = shape.timm_call()
     size = shape.image_size
     config = {
-        # The CLIP variant differs from the plain one in what JSON cannot say: its norm's epsilon.
-        "architecture": "vit_base_patch16_clip_224" if shape.pre_norm else "vit_base_patch16_224",
+        "architecture": name,
         "num_classes": arguments.pop("num_classes"),
         "model_args": arguments,
         "pretrained_cfg": {
             "input_size": [3, size, size],
-            "fixed_input_size": True,
+            "fixed_input_size": "img_size" in arguments,
             "interpolation": "bilinear",
             "crop_mode": "squash",
             "crop_pct": size / (int(RESIZE_FACTOR * size) + 0.25),  # timm rounds the side down
@@ -67,6 +66,7 @@ def _with_registers_as_its_own(backbone: Backbone) -> Backbone:
     tensors = dict(backbone.tensors)
     if (learned := tensors.pop(LEARNED_REGISTERS, None)) is None:
         return backbone
+    assert isinstance(backbone.architecture, PlainVit)
     if "reg_token" in tensors:
         tensors["reg_token"] = torch.cat([tensors["reg_token"], learned], dim=1)
     else:

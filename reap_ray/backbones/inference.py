@@ -1,4 +1,4 @@
-"""The architecture that a set of tensors implies."""
+"""The plain ViT that a set of tensors implies."""
 
 import math
 import re
@@ -13,37 +13,47 @@ from timm.data import (
 )
 from torch import Tensor
 
-from reap_ray.backbones.backbone import Architecture, Backbone
+from reap_ray.backbones.backbone import Backbone
+from reap_ray.backbones.families.plain_vit import PlainVit
 from reap_ray.common.errors import InputError, name_some
 from reap_ray.runs.origin import Origin
 
 _HEADS_BY_WIDTH = {192: 3, 384: 6, 768: 12, 1024: 16, 1280: 16}
 _ESSENTIAL = ("cls_token", "pos_embed", "patch_embed.proj.weight")
+_OTHER_MODELS = (
+    "For another kind of model, use timm's copy of the weights, or give a file in timm's naming "
+    "and set backbone.architecture to the model's timm name."
+)
 
 
 def build_backbone(tensors: dict[str, Tensor], known: dict[str, Any], name: str) -> Backbone:
-    """`known` holds the Architecture fields that a config or the user supplied."""
+    """`known` holds the PlainVit fields that a config or the user supplied."""
     if missing := [key for key in _ESSENTIAL if key not in tensors]:
         raise InputError(
             f"{name} lacks {name_some(missing)}, so it is not a whole ViT with a CLS token. "
-            f"It holds {name_some(tensors, 5) or 'no tensors'}."
+            f"It holds {name_some(tensors, 5) or 'no tensors'}. {_OTHER_MODELS}"
         )
     tensors, grid = _standard_positions(tensors, name)
     architecture = _infer(tensors, grid, known, name)
-    shapes = {key: value.shape for key, value in architecture.empty_vit().state_dict().items()}
+    shapes = {key: value.shape for key, value in architecture.empty_model().state_dict().items()}
     if missing := [key for key in shapes if key not in tensors]:
         raise InputError(
             f"{name} lacks the backbone tensors {name_some(missing, 40)}. Give a whole "
-            "checkpoint of a plain ViT, DINO, iBOT, CLIP or DINOv2 (up to size L)."
+            "checkpoint of a plain ViT, DINO, iBOT, CLIP or DINOv2 (up to size L). " + _OTHER_MODELS
         )
     foreign = [key for key in tensors if key.startswith("blocks.") and key not in shapes]
     if wrong := foreign + [key for key, shape in shapes.items() if tensors[key].shape != shape]:
-        raise InputError(f"{name} is not a plain ViT: {name_some(wrong)} do not fit one.")
-    if broken := [key for key in shapes if not tensors[key].isfinite().all()]:
+        raise InputError(
+            f"{name} is not a plain ViT: {name_some(wrong)} do not fit one. {_OTHER_MODELS}"
+        )
+    kept = {key: tensors[key].clone() for key in shapes}
+    check_finite(kept, name)
+    return Backbone(architecture, kept, Origin(weights=name))
+
+
+def check_finite(tensors: dict[str, Tensor], name: str) -> None:
+    if broken := [key for key, tensor in tensors.items() if not tensor.isfinite().all()]:
         raise InputError(f"{name} has NaN or infinity in {name_some(broken)}. Use other weights.")
-    return Backbone(
-        architecture, {key: tensors[key].clone() for key in shapes}, Origin(weights=name)
-    )
 
 
 def _standard_positions(tensors: dict[str, Tensor], name: str) -> tuple[dict[str, Tensor], int]:
@@ -67,7 +77,7 @@ def _standard_positions(tensors: dict[str, Tensor], name: str) -> tuple[dict[str
     return tensors, grid
 
 
-def _infer(tensors: dict[str, Tensor], grid: int, known: dict[str, Any], name: str) -> Architecture:
+def _infer(tensors: dict[str, Tensor], grid: int, known: dict[str, Any], name: str) -> PlainVit:
     def first_ending(suffix: str) -> Tensor | None:
         return next((tensor for key, tensor in tensors.items() if key.endswith(suffix)), None)
 
@@ -91,7 +101,7 @@ def _infer(tensors: dict[str, Tensor], grid: int, known: dict[str, Any], name: s
         "std": list(OPENAI_CLIP_STD if is_clip else IMAGENET_DEFAULT_STD),
     }
     guessed |= known | {"heads": heads}
-    return Architecture(
+    return PlainVit(
         **guessed,
         image_size=grid * patch_size,
         patch_size=patch_size,

@@ -50,6 +50,12 @@ _RENAMES = [
 ]
 
 
+def bare_names(checkpoint: Mapping[str, Any]) -> dict[str, Tensor]:
+    """One network's tensors, with and without what training scripts put before their names."""
+    tensors = _image_tower(_unwrap(checkpoint))
+    return {_PREFIX.sub("", name): tensor for name, tensor in tensors.items()} | tensors
+
+
 def to_timm_names(checkpoint: Mapping[str, Any]) -> dict[str, Tensor]:
     tensors = {}
     for name, tensor in _image_tower(_unwrap(checkpoint)).items():

@@ -22,11 +22,20 @@ def explain_hub_errors(what: str, otherwise: str) -> Iterator[None]:
         raise InputError(redact(f"Cannot get {what}: {_cause(error)} {otherwise}")) from error
 
 
-def _cause(error: Exception) -> str:
-    # The client reports most failed requests as a miss in its cache, caused by the real failure.
+def http_status(error: BaseException) -> int | None:
+    failure = _failure(error)
+    return failure.response.status_code if isinstance(failure, errors.HfHubHTTPError) else None
+
+
+def _failure(error: BaseException) -> BaseException:
+    """The client reports most failed requests as a miss in its cache, caused by the real one."""
     missed = isinstance(error, errors.LocalEntryNotFoundError)
-    cause = error.__cause__ if missed and error.__cause__ else error
-    status = cause.response.status_code if isinstance(cause, errors.HfHubHTTPError) else None
+    return error.__cause__ if missed and error.__cause__ else error
+
+
+def _cause(error: Exception) -> str:
+    cause, status = _failure(error), http_status(error)
+    missed = isinstance(error, errors.LocalEntryNotFoundError)
     if isinstance(cause, errors.GatedRepoError):
         return f"the repository is gated. Ask for access on its page on the hub, then {_LOG_IN}."
     if isinstance(cause, errors.RevisionNotFoundError):

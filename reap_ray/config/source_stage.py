@@ -19,9 +19,9 @@ class BackboneConfig(Section):
     weights: Trains[Text] = "vit_small_patch16_224.dino"
     """A timm name, a Hugging Face id, a file, a finished run's folder or its `runs:/ID` URI."""
     image_size: Trains[PositiveInt | None] = None
-    """Side in pixels, a multiple of the patch size. Null: that of a run or export, else 224."""
+    """Side in pixels. Null: that of a run or export, else 224 if the model allows it."""
     architecture: Trains[str | None] = None
-    """A timm name that gives a bare file its heads, activation, mean and std."""
+    """A timm name that says what model a bare file holds, and gives its mean and std."""
     heads: Trains[PositiveInt | None] = None
     """Attention heads, where the width does not settle them."""
 

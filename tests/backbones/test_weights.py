@@ -120,7 +120,12 @@ def test_transformers_families_match_at_any_size(tmp_path, name, config, size):
 
 
 @pytest.mark.parametrize(
-    ("name", "size"), [("facebook/dinov2-small", 112), ("google/vit-base-patch16-224", 224)]
+    ("name", "size"),
+    [
+        ("facebook/dinov2-small", 112),
+        ("facebook/dinov2-with-registers-small", 112),
+        ("google/vit-base-patch16-224", 224),
+    ],
 )
 def test_published_weights_match_transformers(name, size):
     try:
@@ -165,6 +170,7 @@ def test_weights_that_cannot_be_had_are_an_error(tmp_path):
     offline = {"HF_HUB_CACHE": str(tmp_path), "HF_HUB_OFFLINE": "1"}
     done = reap("export", "vit_tiny_patch16_224", "--out", tmp_path / "out", **offline)
     assert done.returncode == 2 and "Cannot get the weights" in done.stderr
+    assert "HF_HUB_OFFLINE is set" in done.stderr
 
 
 class Boobytrap:

@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass
 
-import torch
 from torch import Tensor
+from torch.nn import functional as F
 
-from reap_ray.backbones.encoder import Encoder
+from reap_ray.backbones.architecture import FIRST_FAMILY
+from reap_ray.backbones.token_encoder import TokenEncoder
 from reap_ray.common.draws import Draws
 
 
@@ -16,7 +17,7 @@ class Patches:
     pixels: Tensor
     """[B, L, 3 * patch * patch], normalised, channel by channel."""
     tokens: Tensor
-    """[B, L, width], with positions, as they enter `method.block`."""
+    """[B, L, width], with any added positions, as they enter `method.block`."""
     draws: Draws
     """Random numbers keyed by seed, epoch and image: `draws.normal("name", L)` is [B, L]."""
     noise_std: Tensor
@@ -25,7 +26,7 @@ class Patches:
     """The share of training that is done, from 0 to 1."""
     replaced: Tensor
     """[B, n] indices of the patches to fill, highest score first. Empty during selection."""
-    encoder: Encoder
+    encoder: TokenEncoder
 
     def take(self, values: Tensor) -> Tensor:
         """The replaced patches' rows of `values` [B, L, ...]."""
@@ -33,9 +34,17 @@ class Patches:
 
     def embed(self, pixels: Tensor) -> Tensor:
         """Tokens for other `pixels` [B, n, 3 * patch * patch] at the replaced positions."""
-        vit = self.encoder.vit
+        vit, shape = self.encoder.vit, self.encoder.architecture
+        if shape.family != FIRST_FAMILY:  # the slower way, which suits any embedding
+            cells = self.pixels.scatter(
+                1, self.replaced[..., None].expand_as(pixels), pixels.float()
+            )
+            side = shape.grid * shape.patch_size
+            images = F.fold(cells.mT, side, shape.patch_size, stride=shape.patch_size)
+            images = F.pad(images, (0, shape.image_size - side) * 2)
+            return self.take(self.encoder.embed(images)[:, self.encoder.prefix_length :])
         projection = vit.patch_embed.proj
-        tokens = torch.nn.functional.linear(pixels, projection.weight.flatten(1), projection.bias)
+        tokens = F.linear(pixels, projection.weight.flatten(1), projection.bias)
         positions = vit.pos_embed[:, -self.pixels.shape[1] :].expand(len(pixels), -1, -1)
         return vit.norm_pre(tokens + self.take(positions))
 

@@ -6,8 +6,10 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
+from reap_ray.backbones.architecture import VitArchitecture
 from reap_ray.backbones.backbone import LEARNED_REGISTERS, Backbone
 from reap_ray.backbones.encoder import Encoder
+from reap_ray.backbones.token_encoder import as_vit
 from reap_ray.common.draws import Draws
 from reap_ray.common.errors import InputError
 from reap_ray.config.plugins import load_plugin
@@ -35,17 +37,22 @@ def load_rules(method: MethodConfig) -> tuple[OwnRule | None, OwnRule | None]:
     )
 
 
+def _depth(backbone: Backbone) -> int:
+    assert isinstance(backbone.architecture, VitArchitecture)
+    return backbone.architecture.depth
+
+
 def _learnable_shape(backbone: Backbone, method: MethodConfig) -> tuple[int, int] | None:
     if method.register_kind != "learnable" or not method.registers:
         return None
-    return backbone.architecture.depth if method.register_depth == "deep" else 1, method.registers
+    return _depth(backbone) if method.register_depth == "deep" else 1, method.registers
 
 
 def check_method(backbone: Backbone, method: MethodConfig) -> None:
-    if method.block >= backbone.architecture.depth:
+    if method.block >= _depth(backbone):
         raise InputError(
             f"method.block={method.block}, but the backbone's blocks are numbered "
-            f"0 to {backbone.architecture.depth - 1}."
+            f"0 to {_depth(backbone) - 1}."
         )
     present, wanted = backbone.tensors.get(LEARNED_REGISTERS), _learnable_shape(backbone, method)
     if present is not None and wanted and present.shape[:2] != wanted:
@@ -67,8 +74,9 @@ def with_learnable_registers(backbone: Backbone, method: MethodConfig, seed: int
 class PerturbedEncoder(nn.Module):
     def __init__(self, encoder: Encoder, method: MethodConfig) -> None:
         super().__init__()
-        self.encoder, self.method = encoder, method
-        self.patch_count = encoder.architecture.grid**2
+        self.encoder, self.method = as_vit(encoder, "REAP needs"), method
+        self.patch_count = self.encoder.architecture.grid**2
+        self._least_kept = 0 if self.encoder.reads_cls else 1  # something to pool
         self._select, self._fill = load_rules(method)
         replaces = self.counts_per_batch or self.fixed_kept < self.patch_count
         has_noise = method.random_registers > 0 or (replaces and method.fill != "drop")
@@ -83,13 +91,13 @@ class PerturbedEncoder(nn.Module):
 
     @property
     def fixed_kept(self) -> int:
-        return share_of(self.patch_count, 1 - self.method.replace_ratio)
+        return max(self._least_kept, share_of(self.patch_count, 1 - self.method.replace_ratio))
 
     def kept_count(self, images: Tensor, draws: Draws) -> int:
         """Patches that each image keeps. Only the threshold rule looks at the batch for this."""
         if not self.counts_per_batch:
             return self.fixed_kept
-        return int(threshold_kept(self._pixels(images), draws, self.method))
+        return max(self._least_kept, int(threshold_kept(self._pixels(images), draws, self.method)))
 
     def forward(
         self, images: Tensor, draws: Draws, kept: int | None = None, progress: float = 1.0
@@ -99,13 +107,15 @@ class PerturbedEncoder(nn.Module):
         images = encoder.normalise(images)
         kept = self.kept_count(images, draws) if kept is None else kept
         tokens = encoder.run_blocks(encoder.embed(images), range(method.block))
-        parts = [tokens]
+        parts, placed = [tokens], None
         if kept < self.patch_count:
             patches, order = self.rank(images, tokens, draws, progress)
             replaced, remaining = order.split([self.patch_count - kept, kept], dim=1)
             parts = [tokens[:, : encoder.prefix_length], take_rows(patches.tokens, remaining)]
+            placed = remaining
             if self._fill:
                 parts.append(self._own_fill(replace(patches, replaced=replaced)))
+                placed = torch.cat([remaining, replaced], dim=1)
 
         noise_patches = self.patch_count - kept if method.fill == "noise" else 0
         wanted = method.random_registers + noise_patches
@@ -127,7 +137,9 @@ class PerturbedEncoder(nn.Module):
 
         is_deep = method.register_depth == "deep" and method.random_registers > 0
         hook = redraw_registers if is_deep else None
-        return encoder.features(tokens, method.block, key_bias=key_bias, before_block=hook)
+        return encoder.features(
+            tokens, method.block, key_bias=key_bias, before_block=hook, patches=placed
+        )
 
     def rank(
         self, images: Tensor, tokens: Tensor, draws: Draws, progress: float

@@ -1,0 +1,135 @@
+"""Tensors out of a file, a model folder or the hub. Pickled code is never run."""
+
+import argparse
+import io
+import re
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
+from typing import Any
+
+import numpy as np
+import torch
+from huggingface_hub import errors, hf_hub_download, is_offline_mode, try_to_load_from_cache
+
+from reap_ray.backbones.backbone import unpack_tensors
+from reap_ray.common.errors import InputError
+from reap_ray.common.hub import explain_hub_errors, http_status
+from reap_ray.common.location import Location
+
+_INDEX = ".index.json"
+_ON_THE_HUB = (
+    "model.safetensors",
+    "pytorch_model.bin",
+    f"model.safetensors{_INDEX}",
+    f"pytorch_model.bin{_INDEX}",
+)
+# Plain data that training scripts save beside their tensors.
+_HARMLESS_CLASSES: list[Any] = [
+    argparse.Namespace,
+    np.dtype,
+    *(type(np.dtype(kind)) for kind in ("float64", "float32", "int64")),
+    *(
+        (np.float64(0).__reduce__()[0], f"numpy.{core}.multiarray.scalar")
+        for core in ("core", "_core")
+    ),
+]
+
+
+def weights_in(folder: Location) -> Location:
+    """The file that holds a folder's weights, or lists their shards."""
+    for name in ("weights.safetensors", *_ON_THE_HUB):
+        if (folder / name).exists():
+            return folder / name
+    raise InputError(
+        f"{folder} holds no weights. Give a file, a model folder, or the folder of a source "
+        "job (or of a sweep's trial) that has finished training."
+    )
+
+
+def is_sharded(file: Location) -> bool:
+    return file.name.endswith(_INDEX)
+
+
+def read_checkpoint(file: Location) -> tuple[Mapping[str, Any], dict[str, Any]]:
+    """Its tensors, perhaps nested, and our header if it has one."""
+    if is_sharded(file):
+        shards = [file.parent / name for name in _shard_names(file)]
+        if missing := next((shard for shard in shards if not shard.exists()), None):
+            raise InputError(f"{missing} is missing, though {file.name} lists it. Copy it too.")
+        return {key: t for shard in shards for key, t in read_checkpoint(shard)[0].items()}, {}
+    data = file.read_bytes()
+    if file.name.endswith(".safetensors"):
+        return unpack_tensors(data, file)
+    try:
+        with torch.serialization.safe_globals(_HARMLESS_CLASSES):
+            checkpoint = torch.load(io.BytesIO(data), map_location="cpu", weights_only=True)
+    except Exception:  # damage shows as any of half a dozen errors
+        checkpoint = None
+    if not isinstance(checkpoint, Mapping):
+        raise InputError(
+            f"{file} is damaged, or holds pickled code, which is never run. Download it again, "
+            "or save just its state_dict where you trust it."
+        )
+    return checkpoint, {}
+
+
+def _shard_names(index: Location) -> list[str]:
+    match index.read_json():
+        case {"weight_map": dict(homes)} if all(map(_is_shard_name, homes.values())):
+            return sorted(set(homes.values()))
+    raise InputError(f"{index} must map each tensor to a file beside it. Download it again.")
+
+
+def _is_shard_name(name: object) -> bool:
+    return isinstance(name, str) and bool(re.fullmatch(r"[\w.-]+\.(safetensors|bin)", name))
+
+
+def getting_weights(name: str) -> AbstractContextManager[None]:
+    return explain_hub_errors(
+        f"the weights '{name}'",
+        "You can also download them elsewhere, and set backbone.weights to the file or folder.",
+    )
+
+
+def download(name: str) -> Location:
+    """`owner/model[@revision]` as a folder in the hub's cache. Mirrors may not list files."""
+    repository, _, revision = re.sub(r"^hf[-_]hub:", "", name).partition("@")
+    with getting_weights(name):
+        weights = _fetch_first(repository, _ON_THE_HUB, revision or None)
+        if weights is None:
+            raise InputError(
+                f"The weights '{name}' were not found: the hub has no {', '.join(_ON_THE_HUB)} "
+                "under that name. Check it, or download the file and set backbone.weights to it."
+            )
+        commit = weights.parent.name
+        for shard in _shard_names(weights) if is_sharded(weights) else []:
+            hf_hub_download(repository, shard, revision=commit)
+        config = _fetch_optional(repository, "config.json", commit)
+        if config and "model_type" in config.read_json():
+            _fetch_optional(repository, "preprocessor_config.json", commit)
+    return weights.parent
+
+
+def _fetch_first(repository: str, files: tuple[str, ...], revision: str | None) -> Location | None:
+    """None if the hub has none of them."""
+    for file in files:
+        try:
+            return Location.of(str(hf_hub_download(repository, file, revision=revision)))
+        except errors.RemoteEntryNotFoundError:
+            continue
+        except errors.LocalEntryNotFoundError as error:
+            if http_status(error) == 404:  # from a mirror, which does not say what is missing
+                continue
+            for other in files:
+                cached = try_to_load_from_cache(repository, other, revision=revision)
+                if isinstance(cached, str):
+                    return Location.of(cached)
+            raise
+    return None
+
+
+def _fetch_optional(repository: str, file: str, commit: str) -> Location | None:
+    """A failure to ask is no proof of absence, and a model without its config is misread."""
+    if (cached := try_to_load_from_cache(repository, file, revision=commit)) or is_offline_mode():
+        return Location.of(cached) if isinstance(cached, str) else None
+    return _fetch_first(repository, (file,), commit)
