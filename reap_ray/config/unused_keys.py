@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from functools import reduce
 from typing import Literal, NamedTuple
 
 from reap_ray.common.progress import log
@@ -177,4 +176,7 @@ def _remedy(key: str, conditions: list[_Condition], jobs: list[Job]) -> str | No
 
 def _value(job: Job, key: str) -> object:
     """Of the whole field, where `key` names an entry in it."""
-    return reduce(lambda holder, name: getattr(holder, name, None), key.split(".")[:2], job)
+    value: object = job
+    for name in key.split(".")[:2]:
+        value = getattr(value, name, None)
+    return value

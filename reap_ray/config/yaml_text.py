@@ -1,49 +1,59 @@
-"""YAML as users type it, read within limits."""
+"""YAML 1.2 as users type it, read within limits."""
 
-import codecs
+import io
 import re
 from pathlib import Path
 from typing import Any
 
-import yaml
+from charset_normalizer import from_bytes
+from ruamel.yaml import YAML, AliasEvent, CollectionEndEvent, CollectionStartEvent, ScalarNode
+from ruamel.yaml.constructor import SafeConstructor
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from reap_ray.common.errors import InputError
 
 MAX_BYTES = 1_000_000
 MAX_DEPTH = 20
 MAX_VALUES = 100_000
+_PLAIN_NUMBER = re.compile(
+    r"[-+]?(0|[1-9]\d{0,30}|(\d+\.\d*|\.\d+)([eE][-+]?\d+)?|\d+[eE][-+]?\d+)"
+)
 
 
-class _JobLoader(yaml.SafeLoader):
-    """Refuses repeated keys, and reads scalars by YAML 1.2: `1e-5` is a number, `no` is text."""
+class _JobConstructor(SafeConstructor):
+    """Keys are text, and so are names such as `007`, `2024_01` and `2024-01-31`."""
 
-    yaml_implicit_resolvers: dict[Any, Any] = {}
+    def construct_object(self, node: Any, deep: bool = False) -> Any:
+        kind = str(node.tag).removeprefix("tag:yaml.org,2002:")
+        is_converted = isinstance(node, ScalarNode) and kind in (
+            "int",
+            "float",
+            "timestamp",
+            "value",
+        )
+        if is_converted and not _PLAIN_NUMBER.fullmatch(node.value):
+            return node.value
+        return super().construct_object(node, deep)
 
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        seen = set()
-        for key, _ in node.value:
-            if not isinstance(key, yaml.ScalarNode):
-                continue
-            if key.value in seen:
-                problem = f"the key '{key.value}' appears twice"
-                raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
-            seen.add(key.value)
+    def construct_mapping(self, node: Any, deep: bool = False) -> dict[str, Any]:
         return {str(key): value for key, value in super().construct_mapping(node, deep).items()}
 
+    def flatten_mapping(self, node: Any) -> None:
+        """ruamel.yaml itself checks for repeated keys only where there is no `<<`."""
+        own: dict[str, None] = {}
+        for key, _ in node.value if node.merge is None else ():
+            self.check_mapping_key(node, key, own, str(key.value), None)
+            own[str(key.value)] = None
+        super().flatten_mapping(node)
 
-class _JobDumper(yaml.SafeDumper):
-    """Also quotes the text that the loader would take for a number."""
 
-
-for _tag, _pattern in {
-    "null": r"~|null|Null|NULL|",
-    "bool": r"true|True|TRUE|false|False|FALSE",
-    "int": r"[-+]?(0|[1-9][0-9]{0,30})",
-    "float": r"[-+]?(([0-9]+\.[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?|[0-9]+[eE][-+]?[0-9]+)",
-    "merge": r"<<",
-}.items():
-    for _side in (_JobLoader, _JobDumper):
-        _side.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(f"({_pattern})$"), None)
+def _yaml() -> YAML:
+    """A new one each time, since it keeps state. Its C loader knows only YAML 1.1."""
+    yaml = YAML(typ="safe", pure=True)
+    yaml.Constructor = _JobConstructor
+    yaml.composer.warn_double_anchors = False
+    yaml.representer.sort_base_mapping_type_on_output = False
+    return yaml
 
 
 def _check_size(text: str, origin: str) -> None:
@@ -51,13 +61,13 @@ def _check_size(text: str, origin: str) -> None:
     count = 0
     sizes: dict[str | None, int] = {}
     opened: list[tuple[str | None, int]] = []
-    for event in yaml.parse(text, Loader=_JobLoader):
-        if isinstance(event, yaml.AliasEvent):
+    for event in _yaml().parse(text):
+        if isinstance(event, AliasEvent):
             loops = any(anchor == event.anchor for anchor, _ in opened)
             count += MAX_VALUES if loops else sizes.get(event.anchor, 1)
-        elif isinstance(event, yaml.CollectionStartEvent):
+        elif isinstance(event, CollectionStartEvent):
             opened.append((event.anchor, count))
-        elif isinstance(event, yaml.CollectionEndEvent):
+        elif isinstance(event, CollectionEndEvent):
             anchor, before = opened.pop()
             sizes[anchor] = count - before
         count += 1
@@ -71,12 +81,15 @@ def _check_size(text: str, origin: str) -> None:
 def parse_yaml(text: str, origin: str) -> Any:
     try:
         _check_size(text, origin)
-        return yaml.load(text, Loader=_JobLoader)
-    except yaml.MarkedYAMLError as error:
+        return _yaml().load(text)
+    except MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        fix = "Indent with spaces, not tabs." if "\\t" in str(error.problem) else "Fix the YAML."
-        raise InputError(f"{origin}{line}: {error.problem}. {fix}") from None
-    except (yaml.YAMLError, ValueError) as error:
+        problem = re.sub(
+            r'found duplicate key "(.*?)" with.*', r"the key '\1' appears twice", str(error.problem)
+        )
+        fix = "Indent with spaces, not tabs." if "\\t" in problem else "Fix the YAML."
+        raise InputError(f"{origin}{line}: {problem}. {fix}") from None
+    except (YAMLError, ValueError, KeyError, AssertionError) as error:
         raise InputError(f"{origin} is not YAML: {' '.join(str(error).split())}") from None
 
 
@@ -88,16 +101,14 @@ def read_yaml(path: Path) -> Any:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
     if len(raw) > MAX_BYTES:
         raise InputError(f"{path} is over {MAX_BYTES:,} bytes. Is it really a job file?")
-    utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        text = raw.decode("utf-16" if utf16 else "utf-8-sig")
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    text = from_bytes(raw, cp_isolation=["utf_8", "utf_16"]).best()  # YAML is always Unicode
+    if text is None:
+        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.")
     # Text pasted from a web page is often indented with no-break spaces.
-    return parse_yaml(text.replace("\N{NO-BREAK SPACE}", " "), str(path))
+    return parse_yaml(str(text).replace("\N{NO-BREAK SPACE}", " "), str(path))
 
 
 def dump_yaml(values: object) -> str:
-    return yaml.dump(
-        values, Dumper=_JobDumper, sort_keys=False, allow_unicode=True, default_flow_style=None
-    )
+    text = io.StringIO()
+    _yaml().dump(values, text)
+    return text.getvalue()

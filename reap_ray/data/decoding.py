@@ -129,7 +129,10 @@ def upright_rgb(
         image = image.convert("RGBA")
     if image.mode != "RGB":
         image = image.convert("RGB")
-    return image.transpose(_TURNS[orientation]) if orientation in _TURNS else image
+    if orientation in _TURNS:
+        image = image.transpose(_TURNS[orientation])
+        image.info.clear()  # or it would be turned again
+    return image
 
 
 def _to_image(raster: Raster, mapping: PixelMapping) -> Image.Image:

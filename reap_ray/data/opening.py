@@ -91,6 +91,11 @@ def _read(
     folder = location if is_folder else location.parent
     given = FilesAtPath(address, folder, files, not is_folder, cache)
     if address.layout in (None, "pack") and (pack := _find_pack(given)):
+        if address.path or address.label or address.level or address.ignore:
+            raise InputError(
+                f"{pack} is a pack, whose labels are fixed. Remove ::path=, ::label=, ::level= and "
+                "::ignore= from its path, or pack the download again with them."
+            )
         images = packs.read_pack(pack)
         mapping = address.pixels(pixels or images.pixels)
         if mapping.as_options() != images.pixels.as_options():

@@ -246,3 +246,9 @@ def test_folders_without_labelled_images(tmp_path, file, message):
 def test_sample_sets(path, images, classes):
     opened = open_images(SHARED / "data" / path)
     assert (len(opened), len(opened.counts)) == (images, classes)
+
+
+def test_a_hub_failure_names_its_cause(tmp_path):
+    offline = {"HF_HUB_CACHE": str(tmp_path), "HF_HUB_OFFLINE": "1"}
+    done = reap("data", "inspect", "hf://datasets/me/insects", **offline)
+    assert done.returncode == 2 and "HF_HUB_OFFLINE is set" in done.stderr

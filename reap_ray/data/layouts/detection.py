@@ -6,7 +6,8 @@ from dataclasses import replace
 
 from reap_ray.common.errors import InputError, name_some
 from reap_ray.data.file_types import ARCHIVE_EXTENSIONS, is_note, why_unread
-from reap_ray.data.layouts.folders import list_folders, look_like_portions
+from reap_ray.data.layouts.folder_doubts import look_like_portions
+from reap_ray.data.layouts.folders import list_folders
 from reap_ray.data.layouts.listing import FilesAtPath, Listing
 from reap_ray.data.layouts.lists import list_json
 from reap_ray.data.layouts.medical import list_chestx, list_isic
@@ -59,7 +60,7 @@ def _table_or_folders(given: FilesAtPath) -> tuple[str, Listing] | None:
     if not folders or len(classes) < 2 or look_like_portions(classes):
         if tables.usable:
             return "csv", list_tables(given, tables.usable, tables)
-        if tables.problems and (not folders or look_like_portions(classes)):
+        if tables.problems:
             raise InputError(f"{tables.why_unused()} To read folders alone, add ::layout=folders.")
     if not folders:
         return None

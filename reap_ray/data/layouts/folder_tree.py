@@ -9,10 +9,11 @@ from reap_ray.data.file_types import stem_of
 from reap_ray.data.layouts.splits import words_of
 from reap_ray.data.tree import File
 
+MASKS = "masks or other companions of the images"
 _GENERIC = re.compile(
-    r"(jpeg|jpg|png|all|raw|input)?[ _-]?(images?|imgs?|photos|pictures)|rgb|data"
+    r"(jpeg|jpg|png|all|raw|input)?[ _-]?(images?|imgs?|pics|photos|pictures)|rgb|data"
 )
-_MASKS = re.compile(
+_MASK_FOLDER = re.compile(
     r"(.*[ _-])?(masks?|segmentations?(class|object)?|ground[ _-]?truths?|gt|annotations?|labels?"
     r"|trimaps|thumbnails|thumbs)"
 )
@@ -27,7 +28,7 @@ def is_generic_name(name: str) -> bool:
 
 
 def is_mask_name(name: str) -> bool:
-    return _MASKS.fullmatch(name.lower()) is not None
+    return _MASK_FOLDER.fullmatch(name.lower()) is not None
 
 
 @dataclass
@@ -86,22 +87,24 @@ class Folder:
 
 def why_no_class(child: Folder, parent: Folder) -> str | None:
     """The reason to leave `child` out, where its shape, and not only its name, gives one."""
-    siblings = [folder for folder in parent.children.values() if folder is not child]
-    if siblings and _UNLABELLED.fullmatch(child.name.lower()):
+    if len(parent.children) > 1 and _UNLABELLED.fullmatch(child.name.lower()):
         return "unlabelled"
-    if is_mask_name(child.name) and _holds_masks(child, parent, siblings):
-        return "masks or other companions of the images"
+    if is_mask_name(child.name) and _holds_masks(child, parent):
+        return MASKS
     if _is_copy(child, parent):
         return f"a copy of what lies beside {child.path}"
     return None
 
 
-def _holds_masks(child: Folder, parent: Folder, siblings: list[Folder]) -> bool:
+def _holds_masks(child: Folder, parent: Folder) -> bool:
     """Unlike a class of face masks, they lie beside `images`, or mirror the other folders."""
+    siblings = [folder for folder in parent.children.values() if folder is not child]
     if any(is_generic_name(word) for sibling in siblings for word in words_of(sibling.name)):
         return True
     if child.children and child.children.keys() <= parent.children.keys():
         return True
+    if any("mask" in sibling.name.lower() for sibling in siblings):
+        return False
     pictured = {found[1] if (found := _MASK_ENDING.fullmatch(s)) else s for s in child.stems}
     beside = [{stem_of(file.parts[-1]) for file in parent.files}, *(s.stems for s in siblings)]
     mirrored = [stems for stems in beside if stems and stems <= pictured]

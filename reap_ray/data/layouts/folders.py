@@ -5,11 +5,11 @@ from collections import defaultdict
 from statistics import median
 
 from reap_ray.common.errors import InputError, name_some
-from reap_ray.data.file_types import has_image_extension, stem_of
+from reap_ray.data.layouts.folder_doubts import doubts_about_folders, report_other_files
 from reap_ray.data.layouts.folder_tree import (
+    MASKS,
     Folder,
     is_generic_name,
-    is_mask_name,
     masks_among,
     why_no_class,
 )
@@ -21,12 +21,9 @@ from reap_ray.data.layouts.splits import (
     matching_split,
     split_in,
 )
-from reap_ray.data.tree import File, composed, is_litter
+from reap_ray.data.tree import File, composed
 
 Folders = dict[str, Folder]
-_PORTION = re.compile(
-    r"(.*[ _-])?(part|batch|fold|chunk|shard|images|imgs)[ _-]?\d+", re.IGNORECASE
-)
 _ONE_RECORDING = re.compile(
     r"[\d _.-]+|(p|s|id|patient|subject|case|study|series|scan|slide|sample|video|clip|seq|session"
     r"|batch|part|run|day|cam|camera|plate)([ _-]?\d[\w.-]*|[ _-][a-z])",
@@ -40,16 +37,12 @@ def list_folders(given: FilesAtPath) -> Listing | None:
     return _TreeReader(given).read()
 
 
-def look_like_portions(names: list[str]) -> bool:
-    """Of one heap of images, as `images_001` and `images_002` are."""
-    return all(map(_PORTION.fullmatch, names)) or any(map(is_generic_name, names))
-
-
 class _TreeReader:
     def __init__(self, given: FilesAtPath) -> None:
         self._given, self._listing = given, Listing("class folders")
         self._unmet_split = given.address.split
         self._ignored = set(composed(given.address.ignore or "").split(",")) - {""}
+        self._asked_for = {*(given.address.wanted_classes() or []), given.address.split}
         self._left_out: dict[str, list[File]] = defaultdict(list)
         self._root = Folder.of(given.images)
         self._image_folders = {folder.parts for folder in self._root.walk()}
@@ -58,29 +51,32 @@ class _TreeReader:
         known = {name for parts in self._image_folders for name in (*parts, "/".join(parts))}
         if unknown := self._ignored - known:
             raise InputError(f"{self._given.folder} has no folder {min(unknown)} for ::ignore=.")
-        for folder in self._root.walk():
-            self._prune(folder)
+        self._prune(self._root)
         classes = self._descend(self._root)
         if self._unmet_split:
             raise InputError(f"{self._given.folder} has no splits. Remove ::split= from its path.")
         for name, folder in classes.items():
             for inner in folder.walk():
                 masks = dict.fromkeys(masks_among(inner))
-                self._left_out["masks or other companions of the images"] += masks
+                self._left_out[MASKS] += masks
                 self._listing.records += [Record.of(f, name) for f in inner.files if f not in masks]
         for reason, files in self._left_out.items():
             self._listing.leave_out(files, reason)
-        self._report_other_files(classes)
-        self._report_doubts(classes)
+        report_other_files(self._given, classes, self._image_folders, self._listing)
+        if not (self._given.address.level or self._given.address.classes):
+            self._listing.warnings += doubts_about_folders(list(classes), self._listing.records)
         return self._listing
 
     def _prune(self, folder: Folder) -> None:
-        forced = self._given.address.wanted_classes() or []
         for name, child in list(folder.children.items()):
             if self._ignored & {name, child.path}:
                 del folder.children[name]
-            elif name not in (*forced, self._unmet_split) and (why := why_no_class(child, folder)):
+            elif name not in self._asked_for and (why := why_no_class(child, folder)):
                 self._left_out[why] += folder.children.pop(name).all_files()
+        for name, child in list(folder.children.items()):
+            self._prune(child)
+            if not (child.files or child.children):
+                del folder.children[name]
 
     def _descend(self, folder: Folder) -> Folders:
         """Through wrapping folders and splits, to the level where the classes lie."""
@@ -92,15 +88,10 @@ class _TreeReader:
                     self._unmet_split = None
                 folder = first
             elif _hold_splits(children):
-                inner = {name: name for child in children.values() for name in child.children}
-                split = self._choose_split(inner)
-                return self._choose_level(
-                    {name: c.children[split] for name, c in children.items() if split in c.children}
-                )
+                return self._choose_level(self._split_of_each(children))
             elif self._are_splits(children):
-                default = "train" if _is_crop_diseases(children) else None
-                folder = children[self._choose_split({name: name for name in children}, default)]
-            elif len(children) == 1 and is_generic_name(first.name):
+                folder = self._choose_split(children)
+            elif len(children) == 1 and (is_generic_name(first.name) or split_in(first.name)):
                 break
             else:
                 return self._choose_level(children)
@@ -110,10 +101,21 @@ class _TreeReader:
             "file. Put each class in a folder, or add a CSV of path and label."
         )
 
-    def _choose_split(self, names: dict[str, str], default: str | None = None) -> str:
+    def _choose_split(self, children: Folders) -> Folder:
+        default = "train" if _is_crop_diseases(children) else None
         wanted, self._unmet_split = self._unmet_split or default, None
-        advice = " If they are classes, add ::level=1."
-        return choose_split(names, wanted, self._given.folder, advice)
+        are_flat = not any(child.branches() for child in children.values())
+        advice = " If they are classes, add ::level=1." if are_flat else ""
+        return choose_split(children, wanted, self._given.folder, advice)
+
+    def _split_of_each(self, classes: Folders) -> Folders:
+        names = {name: name for folder in classes.values() for name in folder.children}
+        split, self._unmet_split = choose_split(names, self._unmet_split, self._given.folder), None
+        if lacking := [name for name, folder in classes.items() if split not in folder.children]:
+            self._listing.warnings.append(
+                f"No class was made of {name_some(lacking)}: there is no image in {split}/."
+            )
+        return {name: c.children[split] for name, c in classes.items() if split in c.children}
 
     def _are_splits(self, children: Folders) -> bool:
         if self._unmet_split and len(children) > 1:
@@ -162,65 +164,6 @@ class _TreeReader:
             f"The subfolders of {name_some(nested, 3)} were merged into their class. {readings}"
         )
         return folders
-
-    def _report_other_files(self, classes: Folders) -> None:
-        """Those of other types, and the folders beside the classes that hold no image."""
-        depth = min(len(folder.parts) - 1 for folder in classes.values())
-        if any(folder.name != name.split("/")[-1] for name, folder in classes.items()):
-            depth -= 1  # the splits lie inside the classes
-        example = next(iter(classes.values())).all_files()[0]
-        parent, location = example.parts[:depth], example.location
-        for _ in example.parts[depth:]:
-            location = location.parent
-        self._listing.label_source += f" in {'/'.join(parent)}" if parent else ""
-        empty = [
-            composed(child.name)
-            for child in location.children()
-            if (*parent, composed(child.name)) not in self._image_folders
-            and not is_litter(child.name)
-            and child.is_folder()
-        ]
-        if empty:
-            self._listing.warnings.append(
-                f"No class was made of {name_some(empty)}: there is no image of a supported type."
-            )
-        places = {folder.parts for folder in classes.values()} | {(*parent, name) for name in empty}
-        depths = set(map(len, places))
-        self._listing.leave_out_other_types(
-            file
-            for file in self._given.files
-            if not has_image_extension(file.parts[-1])
-            and any(file.parts[:each] in places for each in depths)
-        )
-
-    def _report_doubts(self, classes: Folders) -> None:
-        warnings = self._listing.warnings
-        odd = [
-            name
-            for name in classes
-            if name.lower() in (*SPLIT_NAMES, "pred", "predict", "predictions")
-            or split_in(name) == "test"
-            or is_mask_name(name)
-            or is_generic_name(name)
-        ]
-        if self._given.address.level or self._given.address.classes:
-            return
-        if odd:
-            warnings.append(
-                f"{name_some(odd)} counted as a class, but may hold unlabelled images or masks. "
-                f"If so, add ::ignore={','.join(odd)}; if not, ::level=1 ends this warning."
-            )
-        elif look_like_portions(list(classes)):
-            warnings.append(
-                f"The classes {name_some(classes, 3)} look like portions of one set. If they are, "
-                "add a label file; if not, ::level=1 ends this warning."
-            )
-        names = [record.name for record in self._listing.records]
-        if len(set(map(stem_of, names))) < 0.6 * len(names):
-            warnings.append(
-                f"Most images, such as {names[0]}, have a namesake of another type, and both are "
-                "read. If those are masks or copies, move them away."
-            )
 
 
 def _has_named_subfolder(folder: Folder) -> bool:

@@ -18,6 +18,8 @@ _LEVELS_ABOVE = 3
 
 
 def list_json(given: FilesAtPath) -> Listing | None:
+    if given.address.path or given.address.label:
+        return None
     keys_of = {}
     for file in given.possible_label_files(".json"):
         with suppress(InputError):  # the search for any label table reports it

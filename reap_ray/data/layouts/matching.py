@@ -62,6 +62,7 @@ class ImageFinder:
     def __init__(self, given: FilesAtPath) -> None:
         self.given = given
         self._index_above: ImageIndex | None = None
+        self._stated: dict[tuple[str, str], File | None] = {}
 
     @cached_property
     def _index(self) -> ImageIndex:
@@ -84,7 +85,9 @@ class ImageFinder:
             self._index_above = ImageIndex(walk(above))
 
     def find(self, label_file: File, path: str) -> list[File]:
-        if stated := self._at_stated_path(label_file, path):
+        if (label_file.name, path) not in self._stated:
+            self._stated[label_file.name, path] = self._at_stated_path(label_file, path)
+        if stated := self._stated[label_file.name, path]:
             return [stated]
         found = (self._index_above or self._index).find(path)
         top, split = label_file.parts[0], split_in(label_file.name)

@@ -26,20 +26,18 @@ def fetch_from_hub(uri: str) -> Location:
     """Download the Parquet files under `hf://datasets/OWNER/NAME[@REVISION][/PATH]`."""
     from huggingface_hub import snapshot_download
 
+    from reap_ray.common.hub import explain_hub_errors
+
     parsed = re.fullmatch(r"hf://datasets/([^/]+/[^/@]+)(?:@([^/]+))?/?(.*)", uri)
     if parsed is None:
         raise InputError(f"Cannot read {uri}. Write hf://datasets/OWNER/NAME[@REVISION][/PATH].")
     repository, revision, inner = parsed.groups()
     pattern = inner if inner.endswith(".parquet") else f"{inner}*.parquet"
-    try:
+    otherwise = "You can also download it elsewhere and give the folder."
+    with explain_hub_errors(f"the data '{uri}'", otherwise):
         folder = snapshot_download(
             repository, repo_type="dataset", revision=revision, allow_patterns=pattern
         )
-    except Exception as error:  # the hub client's errors share no base class
-        raise InputError(
-            f"Cannot download {uri}: {first_line(error)} Check the name and the network, "
-            "or download it yourself and give the folder."
-        ) from None
     return Location.of(str(folder)) / inner
 
 
