@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import torch
 from timm.layers import Attention
 from timm.models.vision_transformer import Block
 from torch import Tensor, nn
@@ -51,6 +52,17 @@ def run_block(
                 "does not call scaled_dot_product_attention. Unset TIMM_FUSED_ATTN, if it is set."
             )
     return tokens[:, :1] if cls_only else tokens
+
+
+def compile_run_block() -> Callable[..., Tensor]:
+    """Blocks share one graph, which would drop the hooks of any block but the first one traced."""
+    compiled = torch.compile(run_block)
+
+    def run(block: nn.Module, *inputs: Any, **arguments: Any) -> Tensor:
+        is_hooked = not all(_is_bare(module, type(module)) for module in block.modules())
+        return (run_block if is_hooked else compiled)(block, *inputs, **arguments)
+
+    return run
 
 
 def _is_bare(module: nn.Module, kind: type[nn.Module]) -> bool:

@@ -9,7 +9,7 @@ from torch.nn import functional as F
 
 from reap_ray.backbones.architecture import FIRST_FAMILY, VitArchitecture
 from reap_ray.backbones.backbone import LEARNED_REGISTERS, Backbone
-from reap_ray.backbones.blocks import Attend, fused_attention, run_block
+from reap_ray.backbones.blocks import Attend, compile_run_block, fused_attention, run_block
 from reap_ray.backbones.encoder import Encoder, Stage, evenly_spaced
 
 
@@ -31,7 +31,7 @@ class TokenEncoder(Encoder):
         self.vit: Any = self.build(tensors)
         self.reads_cls = self.vit.global_pool == "token" and not hasattr(self.vit, "dist_token")
         self.uses_every_parameter = self.architecture.family == FIRST_FAMILY
-        self._run_block = run_block
+        self._run_block: Callable[..., Tensor] = run_block
         self.eval()
 
     @property
@@ -45,7 +45,7 @@ class TokenEncoder(Encoder):
 
     def compile_blocks(self) -> None:
         """Blocks share one graph, so this compiles in a fraction of a whole model's time."""
-        self._run_block = torch.compile(run_block)
+        self._run_block = compile_run_block()
 
     def forward(self, images: Tensor, extra: Tensor | None = None) -> Tensor:
         return self.features(_joined(self.embed(images), extra))

@@ -3,6 +3,7 @@
 import copy
 import json
 from dataclasses import asdict, dataclass, field, replace
+from functools import partial
 
 import pytest
 import safetensors.torch
@@ -213,6 +214,17 @@ def test_nothing_that_wraps_or_hooks_the_last_block_is_skipped(tmp_path, kind, a
         ADAPTERS[adapter](model.blocks[-1])
     close(encoder(IMAGES), stock(IMAGES))
     assert not torch.allclose(encoder(IMAGES), before, atol=1e-3)
+
+
+@pytest.mark.parametrize("layer", ["attn.qkv", "mlp.fc1"])
+def test_compiled_blocks_share_no_graph_with_a_hooked_one(backbone, monkeypatch, layer):
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend="eager"))
+    torch.compiler.reset()
+    encoder = Encoder(backbone).requires_grad_(False)
+    encoder.vit.blocks[1].get_submodule(layer).register_forward_hook(lambda _, __, y: 2 * y)
+    expected = encoder(IMAGES)
+    encoder.compile_blocks()
+    close(encoder(IMAGES), expected)
 
 
 def test_an_untouched_plain_vit_takes_the_short_cut(backbone, monkeypatch):

@@ -1,7 +1,8 @@
 """Any timm model, run whole: CNNs, Swin and whatever else no other family takes."""
 
-from collections.abc import Callable
+import math
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self
 
 import torch
@@ -116,11 +117,16 @@ class TimmEncoder(Encoder):
         """The feature maps that timm lists for the model, layer-normed over their channels."""
         listed = getattr(self.model, "feature_info", [])
         modules = dict(self.model.named_modules())
-        taps = [tap for tap in getattr(listed, "info", listed) if tap["module"] in modules]
+        names = [each["module"] for each in getattr(listed, "info", listed)]
+        names = [name for name in names if name in modules]
         found: dict[str, Stage] = {}
+
+        def record(name: str, module: nn.Module, inputs: object, output: Any) -> None:
+            found[name] = self._stage(output if isinstance(output, Tensor) else output[0], name)
+
         hooks = [
-            modules[tap["module"]].register_forward_hook(self._recorder(tap, found))
-            for tap in (taps[index] for index in evenly_spaced(len(taps), count))
+            modules[name].register_forward_hook(partial(record, name))
+            for name in (names[index] for index in evenly_spaced(len(names), count))
         ]
         try:
             feature = self(images, extra)
@@ -130,17 +136,13 @@ class TimmEncoder(Encoder):
         *inner, last = found.values() or [Stage(feature, feature[:, None], "feature")]
         return [*inner, last._replace(summary=feature)]
 
-    def _recorder(self, tap: dict[str, Any], found: dict[str, Stage]) -> Callable[..., None]:
-        def record(module: nn.Module, inputs: object, output: Any) -> None:
-            cells = output if isinstance(output, Tensor) else output[0]
-            prefix = getattr(self.model, "num_prefix_tokens", 0) if cells.ndim == 3 else 0
-            if cells.ndim == 4:
-                channels_last = getattr(self.model, "output_fmt", None) == "NHWC"
-                if not channels_last and cells.shape[1] == tap["num_chs"]:
-                    cells = cells.movedim(1, -1)
-                cells = cells.flatten(1, 2)
-            cells = F.layer_norm(cells.float(), cells.shape[-1:])
-            summary = cells[:, 0] if prefix else cells.mean(dim=1)
-            found[tap["module"]] = Stage(summary, cells[:, prefix:], tap["module"])
-
-        return record
+    def _stage(self, cells: Tensor, name: str) -> Stage:
+        """Few models state their layout, but a square image gives a square map."""
+        if cells.ndim == 4:
+            is_cube = len(set(cells.shape[1:])) == 1
+            stated_last = getattr(self.model, "output_fmt", None) == "NHWC"
+            channels_last = stated_last if is_cube else cells.shape[1] == cells.shape[2]
+            cells = (cells if channels_last else cells.movedim(1, -1)).flatten(1, 2)
+        prefix = cells.shape[1] - math.isqrt(cells.shape[1]) ** 2
+        cells = F.layer_norm(cells.float(), cells.shape[-1:])
+        return Stage(cells[:, 0] if prefix else cells.mean(dim=1), cells[:, prefix:], name)

@@ -48,7 +48,7 @@ def _learnable_shape(backbone: Backbone, method: MethodConfig) -> tuple[int, int
     return _depth(backbone) if method.register_depth == "deep" else 1, method.registers
 
 
-def check_method(backbone: Backbone, method: MethodConfig) -> None:
+def check_fit(backbone: Backbone, method: MethodConfig) -> None:
     if method.block >= _depth(backbone):
         raise InputError(
             f"method.block={method.block}, but the backbone's blocks are numbered "

@@ -7,7 +7,7 @@ from reap_ray.config.schema import Job
 from reap_ray.methods.base import Batch, Context, Setup, StepOutput
 from reap_ray.methods.reap.perturbation import (
     PerturbedEncoder,
-    check_method,
+    check_fit,
     load_rules,
     with_learnable_registers,
 )
@@ -57,4 +57,4 @@ class Reap(Supervised):
     @classmethod
     def check_backbone(cls, job: Job, backbone: Backbone) -> None:
         super().check_backbone(job, backbone)
-        check_method(backbone, job.method)
+        check_fit(backbone, job.method)
