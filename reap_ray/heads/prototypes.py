@@ -10,8 +10,7 @@ from torch.nn import functional as F
 
 from reap_ray.config.fields import Auto
 from reap_ray.heads.geometry import class_means, class_shares, lengths, unit
-from reap_ray.heads.interface import LOGIT_SCALE, FittedHead, Task
-from reap_ray.heads.interface import Head as _Head
+from reap_ray.heads.interface import LOGIT_SCALE, FittedHead, Head, Task
 
 _REFINE_SCALE = 40.0
 _REFINE_THRESHOLD = 0.225
@@ -49,7 +48,7 @@ class Prototypes(FittedHead):
         return Prototypes(self.centred, *(part.index_select(0, episodes) for part in parts))
 
 
-class NearestMean(_Head):
+class NearestMean(Head):
     """With unlabelled images it centres on them, and confident ones may join the means."""
 
     geometric = True
@@ -115,9 +114,3 @@ class Centred(NearestMean):
 
 class Euclidean(NearestMean):
     centred = False
-
-
-def Head(config):  # type: ignore[no-untyped-def]  # until runtime and kinds call load_head
-    from reap_ray.heads.registry import load_head
-
-    return load_head(config)

@@ -11,13 +11,21 @@ from reap_ray.common.errors import InputError
 from reap_ray.config.loading import describe_invalid
 from reap_ray.config.plugins import load_plugin
 from reap_ray.config.target_stage import EvalConfig
+from reap_ray.heads.alpha_tim import AlphaTim
 from reap_ray.heads.function import FunctionHead
 from reap_ray.heads.interface import Head
+from reap_ray.heads.laplacian_shot import LaplacianShot
+from reap_ray.heads.logistic import Logistic
 from reap_ray.heads.prototypes import Centred, Euclidean, NearestMean
+from reap_ray.heads.ridge import Ridge
 
 HEADS: dict[str, type[Head]] = {
     "centred": Centred,
     "euclidean": Euclidean,
+    "ridge": Ridge,
+    "logistic": Logistic,
+    "alpha-tim": AlphaTim,
+    "laplacian-shot": LaplacianShot,
 }
 
 
