@@ -4,23 +4,22 @@ import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import torch
 from PIL import Image
 from torch import Tensor
 
-from reap_ray.backbones.backbone import Backbone, pack_tensors, unpack_tensors
-from reap_ray.backbones.encoder import Encoder
+from reap_ray.classifier.details import Details
+from reap_ray.classifier.model import Model
 from reap_ray.common.errors import InputError, check_format
 from reap_ray.common.location import Location, require_unused
 from reap_ray.data.batches import prefetched
-from reap_ray.data.decoding import BadImageError, decode, upright_rgb
-from reap_ray.data.transforms import centre_crop, stack
-from reap_ray.heads.prototypes import Prototypes
-from reap_ray.runs.origin import Origin
+from reap_ray.data.decoding import decode, upright_rgb
+from reap_ray.data.pixels.raster import BadImageError
+from reap_ray.evaluation.views import VIEWS, squares_of, stack_views
+from reap_ray.runs.data_summary import PixelMapping
 
-FORMAT = 1
+FORMAT = 2
 _BATCH_SIZE = 32
 ImageSource = str | os.PathLike[str] | bytes | Image.Image
 
@@ -36,11 +35,10 @@ class Classifier:
     """Make one with `adapt` or `Classifier.load`."""
 
     classes: list[str]
-    details: dict[str, Any]
+    details: Details
     """How it was made: `weights`, `setting`, `images` per class and the `held_out` accuracy."""
-    _encoder: Encoder = field(repr=False)
-    _registers: Tensor = field(repr=False)
-    _head: Prototypes = field(repr=False)
+    _model: Model = field(repr=False)
+    _pixels: PixelMapping = field(repr=False)
 
     def predict(self, images: Iterable[ImageSource] | ImageSource) -> list[Prediction]:
         """One prediction for each path, encoded file or PIL image."""
@@ -59,45 +57,41 @@ class Classifier:
         """Each image with its prediction, or the reason that it has none, in bounded memory."""
         remaining = iter(images)
         batches = iter(lambda: list(islice(remaining, _BATCH_SIZE)), [])
-        for loaded in prefetched(lambda batch: [(s, self._crop(s)) for s in batch], batches):
-            good = [crop for _, crop in loaded if isinstance(crop, Image.Image)]
-            predictions = iter(self._classify(stack(good)) if good else [])
-            for source, crop in loaded:
-                yield source, next(predictions) if isinstance(crop, Image.Image) else crop
+        for loaded in prefetched(lambda batch: [(s, self._squares(s)) for s in batch], batches):
+            good = [squares for _, squares in loaded if isinstance(squares, list)]
+            predictions = iter(self._classify(stack_views(good)) if good else [])
+            for source, squares in loaded:
+                yield source, next(predictions) if isinstance(squares, list) else squares
 
-    def _crop(self, source: ImageSource) -> Image.Image | InputError:
+    def _squares(self, source: ImageSource) -> list[Image.Image] | InputError:
         try:
             if isinstance(source, Image.Image):
-                image = upright_rgb(source)
+                image = upright_rgb(source, self._pixels)
             else:
-                is_encoded = isinstance(source, bytes)
-                image = decode(source if is_encoded else Location.of(source).read_bytes())  # type: ignore[arg-type]
+                data = source if isinstance(source, bytes) else Location.of(source).read_bytes()
+                image = decode(data, self._pixels)
         except (BadImageError, OSError) as error:
             return BadImageError(getattr(error, "strerror", None) or str(error))
-        return centre_crop(image, self._encoder.architecture.image_size)
+        return squares_of(image, VIEWS[self._model.views], self._model.encoder.image_size)
 
-    @torch.no_grad()
-    def _classify(self, pixels: Tensor) -> list[Prediction]:
-        registers = self._registers.expand(len(pixels), -1, -1)
-        features = self._encoder(pixels, registers)
-        confidences, labels = self._head.logits(features[None])[0].softmax(dim=-1).max(dim=-1)
+    def _classify(self, pixels: list[Tensor]) -> list[Prediction]:
+        logits = self._model.logits(self._model.features(pixels))
+        confidences, labels = logits.softmax(dim=-1).max(dim=-1)
         pairs = zip(labels.tolist(), confidences.tolist(), strict=True)
         return [Prediction(self.classes[label], confidence) for label, confidence in pairs]
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Into a new or empty folder."""
-        location, head = Location.of(folder), self._head
+        location = Location.of(folder)
         require_unused(location)
-        origin = Origin(weights=self.details["weights"], keeps_image_size=True)
-        tensors = {"centre": head.centre, "radius": head.radius, "means": head.means}
-        description = {"format": FORMAT, "classes": self.classes, "details": self.details}
+        description = {
+            "format": FORMAT,
+            "classes": self.classes,
+            "details": self.details,
+            "pixels": self._pixels.stored(),
+        }
         with location.built_whole() as building:
-            (building / "weights.safetensors").write_bytes(
-                self._encoder.to_backbone(origin).to_bytes()
-            )
-            (building / "head.safetensors").write_bytes(
-                pack_tensors(tensors | {"registers": self._registers}, {"centred": head.centred})
-            )
+            self._model.write(building, self.details)
             (building / "classifier.json").write_json(description)
 
     @classmethod
@@ -108,10 +102,6 @@ class Classifier:
                 raise InputError(f"{location} has no {name}. Give a folder that `reap adapt` made.")
         description = (location / "classifier.json").read_json()
         check_format(description.get("format"), FORMAT, location)
-        encoder = Encoder(Backbone.read(location / "weights.safetensors")).to(device).eval()
-        file = location / "head.safetensors"
-        stored, header = unpack_tensors(file.read_bytes(), file)
-        tensors = {name: tensor.to(device) for name, tensor in stored.items()}
-        registers = tensors.pop("registers")
-        head = Prototypes(header["centred"], **tensors)
-        return cls(description["classes"], description["details"], encoder, registers, head)
+        details = description["details"]
+        pixels = PixelMapping.from_stored(description.get("pixels"))
+        return cls(description["classes"], details, Model.read(location, details, device), pixels)

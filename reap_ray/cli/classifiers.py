@@ -16,8 +16,10 @@ from reap_ray.common.text import spreadsheet_text
 if TYPE_CHECKING:
     from reap_ray.backbones.backbone import Backbone
     from reap_ray.config.schema import Job
+    from reap_ray.data.image_set import Skipped
 
 _WEIGHTS = "A timm name, a Hugging Face id, a file, a run's folder or runs:/ID."
+_PARTS_SHOWN = 5
 
 
 def adapt(
@@ -29,16 +31,23 @@ def adapt(
     folds: Annotated[int, typer.Option(min=0, help="Cross-validation folds; 0 skips it.")] = 3,
 ) -> None:
     """Build a classifier from a few labelled images."""
-    chosen = ["eval.settings=finetune"] * finetune
-    job = default_job([*(overrides or []), *chosen, f"backbone.weights={weights}"])
-    from reap_ray.classifier.adaptation import build_classifier, open_support
+    default_job(overrides)  # a mistyped key need not wait for torch
+    from reap_ray.classifier.adaptation import adaptation_job, build_classifier, open_support
     from reap_ray.common.location import Location, require_unused
+    from reap_ray.config.loading import parse_overrides
+    from reap_ray.data.overview import what_was_read
 
+    job = adaptation_job(parse_overrides(overrides or []), weights, finetune)
     require_unused(Location.of(out))
     images = open_support(support, job)
+    print("\n".join(what_was_read(images)), flush=True)
     classifier = build_classifier(images, _backbone(job), job, folds)
     classifier.save(out)
     print(f"{len(images.counts)} classes from {len(images)} images, {job.eval.settings[0]}")
+    print(f"Readout {job.eval.readout}, views {job.eval.views}, head {job.eval.head}")
+    if shares := classifier.details["part_weights"]:
+        heaviest = sorted(shares, key=lambda name: -shares[name])[:_PARTS_SHOWN]
+        print("Heaviest parts:", ", ".join(f"{name} {shares[name]:.0%}" for name in heaviest))
     if held_out := classifier.details["held_out"]:
         print("{method} accuracy: {accuracy:.1f}% on {images} images".format(**held_out))
     else:
@@ -55,8 +64,11 @@ def predict(
     choice = default_job([f"scaling.device={device}"]).scaling.device
     from reap_ray.classifier.classifier import Classifier
     from reap_ray.common.devices import local_device
+    from reap_ray.data.overview import what_was_left_out
+    from reap_ray.data.unlabelled import find_images
 
-    paths = _image_paths(images)
+    skipped: list[Skipped] = []
+    paths = _set_aside(find_images(images), skipped)
     loaded = Classifier.load(classifier, device=local_device(choice).type)
     writer = csv.writer(sys.stdout, lineterminator="\n")
     writer.writerow(["path", "label", "confidence"])
@@ -69,32 +81,24 @@ def predict(
             texts = map(spreadsheet_text, (str(path), outcome.label))
             writer.writerow([*texts, f"{outcome.confidence:.4f}"])
             labelled += 1
+    for file in skipped:
+        if file.damaged:
+            log.warning(f"{file.path}: {file.reason}")
+            unreadable += 1
+    for line in what_was_left_out(file for file in skipped if not file.damaged):
+        log.info(line)
     if unreadable:
         raise InputError(f"{unreadable} file(s) could not be read; {labelled} were labelled.")
     if not labelled:
         raise InputError(f"Found no images in {', '.join(images)}.")
 
 
-def _image_paths(names: list[str]) -> Iterator[str]:
-    """Checked at once, and listed lazily."""
-    from reap_ray.common.location import Location
-    from reap_ray.data.decoding import has_image_extension
-    from reap_ray.data.tree import walk, walk_disk
-
-    def expand(name: str) -> Iterator[str]:
-        location = Location.of(name)
-        if not location.is_folder():
-            yield name
-            return
-        for file in walk_disk(location) if location.is_local else walk(location):
-            if has_image_extension(file.name):
-                inner = file.location.path.removeprefix(location.path).lstrip("/")
-                yield str(Path(name, inner) if location.is_local else file.location)
-
-    for name in names:
-        if not Location.of(name).exists():
-            raise InputError(f"{name} does not exist. Give image files or folders.")
-    return (path for name in names for path in expand(name))
+def _set_aside(found: "Iterator[str | Skipped]", skipped: "list[Skipped]") -> Iterator[str]:
+    for entry in found:
+        if isinstance(entry, str):
+            yield entry
+        else:
+            skipped.append(entry)
 
 
 def export(
@@ -107,6 +111,10 @@ def export(
     job = default_job([*(overrides or []), f"backbone.weights={source}"])
     if mlflow == (out is not None):
         raise InputError("Give --out DIR to export a backbone, or --mlflow to log a classifier.")
+    from reap_ray.config.loading import parse_overrides
+    from reap_ray.config.unused_keys import warn_of_unused_keys
+
+    warn_of_unused_keys([key for key, _ in parse_overrides(overrides or [])], job, "export")
     if out is None:
         from reap_ray.tracking.pyfunc import log_classifier
         from reap_ray.tracking.store import Store

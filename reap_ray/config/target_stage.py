@@ -24,16 +24,22 @@ class EvalConfig(Section):
     """Support images per class; each count is scored."""
     queries: Validates[PositiveInt] = 15
     """Query images per class."""
+    imbalance: Validates[Annotated[float, Field(ge=0.01, le=1e6)] | None] = None
+    """The Dirichlet parameter of the queries' class shares, commonly 2. Null: they are even."""
     episodes: Scores[Grows[PositiveInt]] = 4000
     """Episodes of the frozen settings."""
     settings: Scores[Annotated[list[Setting], Distinct, Field(min_length=1)]] = [Setting.FROZEN]
     """Any of `frozen`, `frozen-transductive`, `finetune`, `finetune-transductive`."""
+    readout: Validates[Literal["cls", "layers"]] = "cls"
+    """The final feature, as in the paper, or statistics of four stages of the backbone."""
+    views: Validates[Literal["centre", "flip", "wide", "turns"]] = "centre"
+    """Averaged with the centre crop: nothing, its mirror, the whole image's mirror, or 3 turns."""
     head: Validates[Text] = "centred"
-    """`centred`, `euclidean` or `package.module:name`."""
+    """`centred`, `euclidean`, `ridge`, `logistic`, `alpha-tim`, `laplacian-shot` or your own."""
     head_args: Validates[dict[str, Any]] = {}
-    """Arguments of your own head."""
+    """The head's arguments."""
     refine_rounds: Scores[NonNegativeInt | Auto] = 0
-    """Transductive rounds of pseudo-label refinement. Auto: 6 at one shot, else 1."""
+    """Transductive rounds of refining the class means. Auto: 6 at one shot, else 1."""
     batch_size: Operates[PositiveInt] = 64
     """Images per forward pass when extracting features."""
 

@@ -42,7 +42,11 @@ class RowStore:
         ]
 
     def write(self, rows: range, values: Tensor) -> None:
-        column = pa.FixedSizeListArray.from_arrays(values.flatten().numpy(), values.shape[1])
+        flat, width = values.flatten().numpy(), values.shape[1]
+        if values.dtype == torch.int8:  # Parquet would widen each byte to 32 bits and back
+            column = pa.Array.from_buffers(pa.binary(width), len(rows), [None, pa.py_buffer(flat)])
+        else:
+            column = pa.FixedSizeListArray.from_arrays(flat, width)
         file = self.folder / f"{rows.start:09d}-{rows.stop:09d}.parquet"
         file.write_table(pa.table({"values": column}))
 
@@ -50,9 +54,15 @@ class RowStore:
         parts, filled = [], 0
         for rows, file in self._files():
             if rows.start <= filled < min(rows.stop, count):
-                flat = file.read_table()["values"].combine_chunks().flatten().to_numpy()
+                flat = _flat(file.read_table()["values"].combine_chunks())
                 parts.append(flat.reshape(len(rows), -1)[filled - rows.start :])
                 filled = rows.stop
         if filled < count:
             raise FileNotFoundError(f"{self.folder} lacks row {filled}; run the job again.")
         return torch.from_numpy(np.concatenate(parts)[:count])
+
+
+def _flat(column: pa.Array) -> np.ndarray:
+    if pa.types.is_fixed_size_binary(column.type):
+        return np.frombuffer(column.buffers()[1], np.int8, len(column) * column.type.byte_width)
+    return column.flatten().to_numpy()

@@ -4,8 +4,10 @@ import torch
 
 from reap_ray.backbones.backbone import Backbone
 from reap_ray.config.schema import Job
+from reap_ray.evaluation.finetune import check_registers
 from reap_ray.heads.interface import Task
-from reap_ray.heads.registry import load_head
+from reap_ray.heads.prototypes import NearestMean
+from reap_ray.heads.registry import HEADS, load_head
 
 
 def check_head(job: Job) -> None:
@@ -15,7 +17,22 @@ def check_head(job: Job) -> None:
 
 def check_target_stage(job: Job, backbone: Backbone) -> list[str]:
     """Refuses what cannot work with this backbone, and returns warnings."""
-    transductive = any(setting.transductive for setting in job.eval.settings)
+    if any(setting.tunes for setting in job.eval.settings):
+        check_registers(job, backbone.architecture.has_tokens)
+    head, settings = load_head(job.eval), job.eval.settings
+    transductive = any(setting.transductive for setting in settings)
+    if head.needs_unlabelled and not transductive:
+        return [
+            f"{job.eval.head} is only the nearest class mean unless it sees the other queries. "
+            "Add frozen-transductive to eval.settings."
+        ]
+    if (
+        transductive
+        and job.eval.refine_rounds
+        and job.eval.head in HEADS
+        and not isinstance(head, NearestMean)
+    ):
+        return [f"eval.refine_rounds has no effect on {job.eval.head}, which has its own rule."]
     if transductive and job.eval.head == "euclidean" and job.eval.refine_rounds == 0:
         return ["Centring does not move Euclidean distances. Set eval.refine_rounds=auto."]
     return []

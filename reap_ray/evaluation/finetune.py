@@ -11,13 +11,17 @@ from torch.nn import functional as F
 from reap_ray.backbones.encoder import Encoder
 from reap_ray.common.devices import autocast, explain_out_of_memory
 from reap_ray.common.draws import Draws
-from reap_ray.common.errors import ReapError
+from reap_ray.common.errors import InputError, ReapError
 from reap_ray.common.progress import Progress
 from reap_ray.config.schema import Job
 from reap_ray.config.settings import Setting
 from reap_ray.data.image_set import ImageSet
+from reap_ray.evaluation.augmentations import CLEAN, Augmentations
 from reap_ray.evaluation.episodes import Episodes
-from reap_ray.evaluation.views import CLEAN, Views
+from reap_ray.evaluation.extraction import load_views, read_views
+from reap_ray.evaluation.frozen import blended
+from reap_ray.evaluation.readouts import Features
+from reap_ray.evaluation.views import VIEWS
 from reap_ray.heads.interface import Task
 from reap_ray.heads.prototypes import Centred, NearestMean, Prototypes
 from reap_ray.heads.registry import load_head
@@ -32,16 +36,27 @@ class Tuned:
     head: Prototypes
 
 
+def check_registers(job: Job, takes_registers: bool) -> None:
+    if job.finetune.registers and not takes_registers:
+        raise InputError(
+            f"{job.backbone.weights} is not a ViT that takes extra tokens, so fine-tuning cannot "
+            "give it registers. Set finetune.registers=0."
+        )
+
+
 class FineTuner:
     """Tunes E episodes at once. They share nothing that changes, and `encoder` never does."""
 
     def __init__(self, encoder: Encoder, images: ImageSet, job: Job) -> None:
-        self._encoder = encoder.requires_grad_(False)
+        check_registers(job, encoder.takes_registers)
+        self._encoder, self._images = encoder.requires_grad_(False), images
         self._job, self._config = job, job.finetune
-        self._views = Views(images, encoder.image_size, job.seed)
+        self._augmentations = Augmentations(images, encoder.image_size, job.seed)
         self._head = load_head(job.eval)
-        # The loss needs class means to train. Any other head is fitted to the tuned features.
-        self._trained = self._head if isinstance(self._head, NearestMean) else Centred()
+        # The loss is always that of class means of the final feature.
+        self._means = self._head if isinstance(self._head, NearestMean) else Centred()
+        self.trains_the_head = self._means is self._head and job.eval.readout == "cls"
+        """Otherwise the job's head is fitted afterwards, to the tuned features."""
 
     def predict(self, episodes: Episodes, settings: list[Setting]) -> dict[Setting, Tensor]:
         """Each setting's predicted ways, [E, queries], from one round of tuning."""
@@ -52,11 +67,17 @@ class FineTuner:
             self.features(tuned.encoder, tuned.registers, part)
             for part in (episodes.support, episodes.query)
         )
-        task, predictions = Task(support=support, support_labels=labels, query=query, ways=ways), {}
+        task = Task(
+            support=support.values.unflatten(0, episodes.support.shape),
+            support_labels=labels,
+            query=query.values.unflatten(0, episodes.query.shape),
+            ways=ways,
+        )
+        task, predictions = blended(task, support.parts), {}
         for setting in settings:
             task = replace(task, transductive=setting.transductive)
-            if isinstance(self._head, NearestMean):
-                scores = self._head.tuned_scores(task, tuned.head)
+            if self.trains_the_head:
+                scores = self._means.tuned_scores(task, tuned.head)
             else:
                 scores = self._head.scores(task)
             predictions[setting] = scores.argmax(dim=-1).cpu()
@@ -73,12 +94,12 @@ class FineTuner:
         """`support` [E, n] indexes the images, and `labels` [n] is the same for each episode."""
         config, encoder = self._config, self._encoder
         draws, labels = draws.to(encoder.device), labels.to(encoder.device)
-        self._views.forget_decoded()
+        self._augmentations.forget_decoded()
         if config.backbone_lr and config.steps:
             encoder = copy.deepcopy(encoder).requires_grad_(True)
         registers = self._start_registers(support, draws)
-        features = self.features(encoder, registers, support)
-        head = self._trained.fit(features, labels, ways)
+        features = self._read(encoder, registers, support, "cls", "centre").values
+        head = self._means.fit(features.unflatten(0, support.shape), labels, ways)
         groups = [
             {"params": [registers.requires_grad_(registers.numel() > 0)], "lr": config.register_lr},
             {"params": [head.means.requires_grad_()], "lr": config.head_lr},
@@ -97,15 +118,21 @@ class FineTuner:
             raise ReapError("Fine-tuning diverged. Lower finetune.backbone_lr or finetune.head_lr.")
         return Tuned(encoder, registers.detach(), replace(head, means=head.means.detach()))
 
+    def features(self, encoder: Encoder, registers: Tensor, images: Tensor) -> Features:
+        """E * n rows for `images` [E, n], under the job's readout and views."""
+        return self._read(encoder, registers, images, self._job.eval.readout, self._job.eval.views)
+
     @torch.no_grad()
-    def features(self, encoder: Encoder, registers: Tensor, images: Tensor) -> Tensor:
-        """[E, n, width] of the clean `images` [E, n]."""
+    def _read(
+        self, encoder: Encoder, registers: Tensor, images: Tensor, readout: str, views: str
+    ) -> Features:
+        batches = []
         with explain_out_of_memory("finetune.micro_batch_size"):
-            parts = [
-                encoder(self._views.pixels(indices, CLEAN), registers[episodes])
-                for indices, episodes, _ in self._micro_batches(images)
-            ]
-        return torch.cat(parts).unflatten(0, images.shape)
+            for indices, episodes, _ in self._micro_batches(images):
+                pixels = load_views(self._images, indices, VIEWS[views], encoder.image_size)
+                extra = registers[episodes] if registers.numel() else None
+                batches.append(read_views(encoder, pixels, readout, extra))
+        return Features(torch.cat([batch.values for batch in batches]), batches[0].parts)
 
     def _accumulate_gradients(
         self, tuned: Tuned, support: Tensor, labels: Tensor, draws: Draws, step: int
@@ -113,13 +140,15 @@ class FineTuner:
         config = self._config
         views = config.views or config.steps
         for indices, episodes, positions in self._micro_batches(support):
-            if config.register_kind == "random":
+            if not config.registers:
+                extra = None
+            elif config.register_kind == "random":
                 own = Draws(draws.keys[episodes] + positions)
                 extra = self._noise(own, f"step {step}") * self._job.method.noise_std
             else:
                 extra = tuned.registers.index_select(0, episodes)
             with autocast(tuned.encoder.device, config.precision):
-                features = tuned.encoder(self._views.pixels(indices, step % views), extra)
+                features = tuned.encoder(self._augmentations.pixels(indices, step % views), extra)
             logits = tuned.head.of_episodes(episodes).logits(features[:, None])[:, 0]
             (F.cross_entropy(logits, labels[positions], reduction="sum") / len(labels)).backward()
 
@@ -130,21 +159,21 @@ class FineTuner:
             yield images.flatten()[flat].tolist(), rows // images.shape[1], rows % images.shape[1]
 
     def _noise(self, draws: Draws, stream: str) -> Tensor:
-        return draws.normal(stream, self._config.registers, self._encoder.architecture.width)
+        return draws.normal(stream, self._config.registers, self._encoder.token_width)
 
     @torch.no_grad()
     def _start_registers(self, support: Tensor, draws: Draws) -> Tensor:
-        noise, encoder = self._noise(draws, "registers"), self._encoder
+        encoder = self._encoder
         if self._config.register_kind == "random" or not self._config.registers:
-            return noise[:, :0]
+            return torch.empty(len(support), 0, encoder.token_width, device=encoder.device)
+        noise = self._noise(draws, "registers")
         if self._config.register_init == "noise":
             return noise * self._job.method.noise_std
-        batches = (self._views.pixels(part, CLEAN) for part, _, _ in self._micro_batches(support))
-        colours = torch.cat([encoder.normalise(images).mean(dim=(2, 3)) for images in batches])
-        colour, size = (
-            colours.unflatten(0, support.shape).mean(dim=1),
-            encoder.architecture.image_size,
+        batches = (
+            self._augmentations.pixels(part, CLEAN) for part, _, _ in self._micro_batches(support)
         )
+        colours = torch.cat([encoder.normalise(images).mean(dim=(2, 3)) for images in batches])
+        colour, size = colours.unflatten(0, support.shape).mean(dim=1), encoder.image_size
         flat = colour[:, :, None, None].expand(-1, -1, size, size)
         tokens = encoder.embed(flat)[:, encoder.prefix_length :]
         # An averaged position is one that the backbone never saw, and it disturbs the features.

@@ -1,8 +1,10 @@
 """Scoring weights on data sets: find what the cache lacks, compute it, and read it back."""
 
+import functools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -22,14 +24,17 @@ from reap_ray.data.image_set import ImageSet
 from reap_ray.evaluation import cache
 from reap_ray.evaluation.cache import RowStore
 from reap_ray.evaluation.episodes import Episodes, sample_episodes, spec_of
-from reap_ray.evaluation.frozen import predict_frozen
+from reap_ray.evaluation.feature_cache import FeatureStore, read_features
+from reap_ray.evaluation.frozen import mean_part_weights, predict_frozen
 from reap_ray.evaluation.shards import EpisodeShard, Executor, FeatureShard, Shard
+from reap_ray.evaluation.views import VIEWS, View
 from reap_ray.heads.registry import load_head
 from reap_ray.runs.results import ResultRow
 from reap_ray.runs.statistics import estimate
 
 _IMAGES_PER_SHARD = 256
 _FROZEN_EPISODES_PER_SHARD = 4000
+_EPISODES_FOR_PART_WEIGHTS = 50
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -93,19 +98,34 @@ def _labels(targets: set[str]) -> dict[str, str]:
     }
 
 
+def _unless_default(readout: str, views: str) -> list[str]:
+    """The first release's keys had neither."""
+    return [] if (readout, views) == ("cls", "centre") else [readout, views]
+
+
 class _Scorer:
     def __init__(self, job: Job, wanted: WeightsOnSet, device: str) -> None:
         self._job, self._path = job, wanted.path
         self._backbone, self._images = wanted.backbone, wanted.images
         self._key = (cache.VERSION, self._backbone.fingerprint, self._images.fingerprint, device)
-        self._features = RowStore(cache_of(job) / "features" / content_key(self._key))
+        self._stores = {view: self._feature_store(view) for view in VIEWS[job.eval.views]}
         self._tuned = [setting for setting in job.eval.settings if setting.tunes]
         self._frozen = [setting for setting in job.eval.settings if not setting.tunes]
+
+    def _feature_store(self, view: View) -> FeatureStore:
+        reading = _unless_default(self._job.eval.readout, view.name)
+        return FeatureStore(cache_of(self._job) / "features" / content_key(self._key, *reading))
+
+    def _part_weights(self, shots: int) -> Location:
+        job = self._job
+        deciding = (spec_of(job, shots).key(self._images), job.eval.readout, job.eval.views)
+        return cache_of(job) / "episodes" / content_key(self._key, deciding) / "part-weights.json"
 
     def _predictions(self, shots: int, setting: Setting) -> RowStore:
         job = self._job
         deciding: list[Any] = [spec_of(job, shots).key(self._images), setting]
         deciding += [job.eval.head, job.eval.head_args, plugin_hash(job.eval.head)]
+        deciding += _unless_default(job.eval.readout, job.eval.views)
         if setting.transductive:
             deciding.append(job.eval.refine_rounds)
         if setting.tunes:
@@ -113,10 +133,14 @@ class _Scorer:
         return RowStore(cache_of(job) / "episodes" / content_key(self._key, deciding))
 
     def missing_features(self) -> Iterator[Shard]:
-        images, store = self._images, self._features
-        for rows in store.missing(len(images), _IMAGES_PER_SHARD) if self._frozen else []:
+        images = self._images
+        by_rows: dict[range, dict[View, FeatureStore]] = {}
+        for view, store in self._stores.items() if self._frozen else []:
+            for rows in store.missing(len(images), _IMAGES_PER_SHARD):
+                by_rows.setdefault(rows, {})[view] = store
+        for rows, stores in by_rows.items():
             yield FeatureShard(
-                job=self._job, backbone=self._backbone, images=images, rows=rows, store=store
+                job=self._job, backbone=self._backbone, images=images, rows=rows, stores=stores
             )
 
     def missing_episodes(self) -> Iterator[Shard]:
@@ -144,17 +168,18 @@ class _Scorer:
 
     def score_frozen(self) -> None:
         """In this process: thousands of episodes take less time than starting a worker."""
-        job, features = self._job, None
-        for shots in job.eval.shots:
-            for setting in self._frozen:
-                predictions = self._predictions(shots, setting)
+        job, images = self._job, self._images
+        # Read only if some episodes are missing, and freed before the next set's are read.
+        features = functools.cache(lambda: read_features(list(self._stores.values()), len(images)))
+        with torch_threads(1):
+            for shots, setting in product(job.eval.shots, self._frozen):
+                spec, predictions = spec_of(job, shots), self._predictions(shots, setting)
                 for rows in predictions.missing(job.eval.episodes, _FROZEN_EPISODES_PER_SHARD):
-                    if features is None:
-                        features = self._features.read(len(self._images))
-                    episodes = sample_episodes(self._images, spec_of(job, shots), rows)
-                    with torch_threads(1):
-                        head = load_head(job.eval)
-                        ways = predict_frozen(features, episodes, head, setting.transductive)
+                    if features().is_layered and not (file := self._part_weights(shots)).exists():
+                        first = sample_episodes(images, spec, range(_EPISODES_FOR_PART_WEIGHTS))
+                        file.write_json(mean_part_weights(features(), first))
+                    episodes, head = sample_episodes(images, spec, rows), load_head(job.eval)
+                    ways = predict_frozen(features(), episodes, head, setting.transductive)
                     predictions.write(rows, ways.short())
 
     def outcomes(self, label: str) -> Iterator[Outcome]:
@@ -168,6 +193,7 @@ class _Scorer:
         episodes = sample_episodes(images, spec, range(count))
         predictions = self._predictions(shots, setting).read(count).long()
         accuracy = estimate(episodes.accuracies(predictions).numpy())
+        shares = self._part_weights(shots)
         row = ResultRow(
             target=redact(self._path),
             label=label,
@@ -176,6 +202,10 @@ class _Scorer:
             ways=job.eval.ways,
             queries=job.eval.queries,
             head=job.eval.head,
+            readout=job.eval.readout,
+            views=job.eval.views,
+            imbalance=job.eval.imbalance,
+            part_weights=shares.read_json() if not setting.tunes and shares.exists() else None,
             weights=self._backbone.origin.weights,
             weights_fingerprint=self._backbone.fingerprint,
             episodes=count,

@@ -18,8 +18,10 @@ from reap_ray.config.settings import Setting
 from reap_ray.data.image_set import ImageSet
 from reap_ray.evaluation.cache import RowStore
 from reap_ray.evaluation.episodes import EpisodeSpec, sample_episodes
+from reap_ray.evaluation.extraction import extract_views
+from reap_ray.evaluation.feature_cache import FeatureStore
 from reap_ray.evaluation.finetune import FineTuner
-from reap_ray.evaluation.frozen import extract_features
+from reap_ray.evaluation.views import View
 
 
 @dataclass
@@ -87,7 +89,7 @@ class FeatureShard:
     backbone: Backbone
     images: ImageSet
     rows: range
-    store: RowStore
+    stores: dict[View, FeatureStore]
 
     @property
     def unit(self) -> str:
@@ -97,11 +99,12 @@ class FeatureShard:
         return len(self.rows)
 
     def run(self, worker: Worker) -> None:
-        encoder, batch_size = worker.encoder(self.backbone), self.job.eval.batch_size
-        features = extract_features(
-            encoder, self.images, self.rows, batch_size, worker.decode_threads
+        encoder, threads = worker.encoder(self.backbone), worker.decode_threads
+        by_view = extract_views(
+            encoder, self.images, self.rows, list(self.stores), self.job.eval, threads
         )
-        self.store.write(self.rows, features)
+        for store, features in zip(self.stores.values(), by_view, strict=True):
+            store.write_features(self.rows, features)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,7 +9,9 @@ from reap_ray.backbones.encoder import Encoder
 from reap_ray.config.schema import Job
 from reap_ray.data.image_set import ImageSet
 from reap_ray.evaluation.episodes import sample_episodes, spec_of
-from reap_ray.evaluation.frozen import extract_features, predict_frozen
+from reap_ray.evaluation.extraction import extract_features
+from reap_ray.evaluation.frozen import predict_frozen
+from reap_ray.evaluation.readouts import Features
 from reap_ray.heads.registry import load_head
 
 
@@ -22,12 +24,10 @@ def validation_accuracy(
     decode_threads: int,
 ) -> float:
     """This worker extracts the features of its `share` of the images."""
-    indices = range(len(images))[share]
-    features = torch.zeros(len(images), encoder.architecture.width)
-    features[share] = extract_features(
-        encoder, images, indices, job.eval.batch_size, decode_threads
-    )
-    features = sum_over_workers(features.to(encoder.device)).cpu()
+    own = extract_features(encoder, images, range(len(images))[share], job.eval, decode_threads)
+    values = torch.zeros(len(images), own.values.shape[1])
+    values[share] = own.values
+    features = Features(sum_over_workers(values.to(encoder.device)).cpu(), own.parts)
     episodes = sample_episodes(images, spec_of(job, job.val_shots), range(job.train.val_episodes))
     predictions = predict_frozen(features, episodes, load_head(job.eval), transductive=False)
     return float(episodes.accuracies(predictions).mean())

@@ -1,39 +1,47 @@
-"""Clean and augmented views of a data set's images."""
+"""The fixed views of an image whose features are averaged."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
-import numpy as np
 from PIL import Image
 from torch import Tensor
 
-from reap_ray.common.keys import derive_seed
-from reap_ray.data.batches import load_crops
-from reap_ray.data.image_set import ImageSet
-from reap_ray.data.transforms import augment, stack
-
-CLEAN = None
-"""The view that is the evaluation crop. Augmented views are numbered."""
-# Milder than the source's crops, since each class has only a few images to lose.
-_MIN_AREA = 0.5
+from reap_ray.data.transforms import centre_crop, stack
 
 
-class Views:
-    """A view depends on the seed, the image and its number, whatever the episode."""
+@dataclass(frozen=True)
+class View:
+    name: str
+    transpose: Image.Transpose | None = None
+    whole: bool = False
+    """The whole image, in place of the centre crop."""
 
-    def __init__(self, images: ImageSet, size: int, seed: int) -> None:
-        self._images, self._size = images, size
-        self._seed = derive_seed(seed, images.fingerprint, "views")
-        self._decoded: dict[int, Image.Image] = {}
+    def of(self, image: Image.Image, size: int) -> Image.Image:
+        if self.whole:
+            square = image.resize((size, size), Image.Resampling.BILINEAR)
+        else:
+            square = centre_crop(image, size)
+        return square if self.transpose is None else square.transpose(self.transpose)
 
-    def forget_decoded(self) -> None:
-        self._decoded.clear()
 
-    def pixels(self, indices: Sequence[int], view: int | None) -> Tensor:
-        if view is CLEAN:
-            return load_crops(self._images, indices, self._size)
-        fresh = [index for index in indices if index not in self._decoded]
-        for index, image in zip(fresh, self._images.images(fresh), strict=True):
-            self._decoded[index] = image.reduce(max(1, min(image.size) // (2 * self._size)))
-        rngs = (np.random.default_rng([self._seed, index, view]) for index in indices)
-        pairs = zip(indices, rngs, strict=True)
-        return stack([augment(self._decoded[i], self._size, rng, _MIN_AREA) for i, rng in pairs])
+CENTRE = View("centre")
+VIEWS = {
+    "centre": (CENTRE,),
+    "flip": (CENTRE, View("mirror", Image.Transpose.FLIP_LEFT_RIGHT)),
+    "wide": (CENTRE, View("whole mirror", Image.Transpose.FLIP_LEFT_RIGHT, whole=True)),
+    "turns": (
+        CENTRE,
+        View("quarter turn", Image.Transpose.ROTATE_90),
+        View("half turn", Image.Transpose.ROTATE_180),
+        View("three-quarter turn", Image.Transpose.ROTATE_270),
+    ),
+}
+
+
+def squares_of(image: Image.Image, views: Sequence[View], size: int) -> list[Image.Image]:
+    return [view.of(image, size) for view in views]
+
+
+def stack_views(squares: Sequence[Sequence[Image.Image]]) -> list[Tensor]:
+    """From each image's squares to each view's uint8 [images, 3, size, size]."""
+    return [stack(of_view) for of_view in zip(*squares, strict=True)]

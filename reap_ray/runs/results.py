@@ -21,6 +21,8 @@ class ResultRow(Record):
     views: str = "centre"
     imbalance: float | None = None
     """The Dirichlet parameter of the queries' class shares. None: they are even."""
+    part_weights: dict[str, float] | None = None
+    """Of a layered readout, frozen: what the first 50 episodes' supports chose, on average."""
     weights: str
     weights_fingerprint: str
     episodes: int

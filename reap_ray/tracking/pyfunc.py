@@ -5,7 +5,6 @@ import binascii
 from pathlib import Path
 from typing import Any
 
-import mlflow
 import pandas as pd
 
 from reap_ray import __version__
@@ -46,9 +45,12 @@ def log_classifier(folder: Path, store: Store) -> str:
     """Log it in a run of its own, with no pickle, and return the model's URI."""
     details = Classifier.load(folder).details
     _, experiment = store.open()
+    import mlflow  # only now: importing it sets variables, unless the store has set them
+
     mlflow.set_tracking_uri(store.uri)
     with mlflow.start_run(experiment_id=experiment, run_name=folder.name):
-        mlflow.log_params({key: details[key] for key in ("weights", "setting", "head")})
+        names = ("weights", "setting", "head", "readout", "views")
+        mlflow.log_params({name: value for name, value in details.items() if name in names})
         if details["held_out"]:
             mlflow.log_metric("held_out_accuracy", details["held_out"]["accuracy"])
         logged = mlflow.pyfunc.log_model(

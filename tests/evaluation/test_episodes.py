@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -12,6 +14,7 @@ from reap_ray.evaluation.cache import RowStore
 from reap_ray.evaluation.episode_files import class_summary, episode_table
 from reap_ray.evaluation.episodes import EpisodeSpec, sample_episodes
 from reap_ray.evaluation.frozen import predict_frozen
+from reap_ray.evaluation.readouts import Features
 from reap_ray.heads.registry import load_head
 from reap_ray.runs.statistics import estimate
 
@@ -47,6 +50,33 @@ def test_every_image_is_drawn_equally_often(target):
         assert (counts / counts.mean() - 1).abs().max() < 0.08
 
 
+@pytest.mark.parametrize("imbalance", [0.5, 2])
+def test_uneven_queries_keep_the_support_and_fit_their_classes(target, imbalance):
+    spec = replace(SPEC, imbalance=imbalance)
+    even, uneven = (sample_episodes(target, each, range(300)) for each in (SPEC, spec))
+    assert torch.equal(even.support, uneven.support) and spec.key(target) != SPEC.key(target)
+    labels = torch.from_numpy(target.labels)
+    assert torch.equal(labels[uneven.query], uneven.classes.gather(1, uneven.query_labels))
+    for support, query in zip(uneven.support.tolist(), uneven.query.tolist(), strict=True):
+        assert len({*support, *query}) == 3 * (2 + 4)
+    counts = F.one_hot(uneven.query_labels, 3).sum(dim=1)
+    assert (counts.min(), counts.max()) == (0, 8)
+    assert torch.equal(sample_episodes(target, spec, range(7, 8)).query[0], uneven.query[7])
+
+
+def test_query_shares_follow_the_dirichlet():
+    spec = EpisodeSpec(seed=0, ways=5, shots=1, queries=15, imbalance=2)
+    counts = np.stack([spec.uneven_counts(seed, np.full(5, 99), "", 32) for seed in range(2000)])
+    assert set(counts.sum(axis=1)) == {75}
+    assert counts.mean(axis=0) == pytest.approx(15, abs=0.7)
+    assert (counts / 75).var() == pytest.approx(0.2 * 0.8 / (5 * 2 + 1), rel=0.06)
+
+
+def test_shares_that_can_never_be_filled_are_refused(target):
+    with pytest.raises(InputError, match=r"Lower eval\.queries"):
+        EpisodeSpec(seed=0, ways=5, shots=2, queries=8, imbalance=0.05).check(target, "target")
+
+
 def test_a_small_class_is_named_with_both_counts(target):
     with pytest.raises(InputError, match=r"needs 20 images.*'class20' has 10"):
         EpisodeSpec(seed=0, ways=5, shots=5, queries=15).check(target, "target")
@@ -59,7 +89,10 @@ def test_batched_heads_equal_a_plain_loop(target, name, transductive, rounds):
     features = torch.randn(50, 16, generator=torch.Generator().manual_seed(0)) + 1
     episodes = sample_episodes(target, SPEC, range(300))
     ours = predict_frozen(
-        features, episodes, load_head(EvalConfig(head=name, refine_rounds=rounds)), transductive
+        Features.whole(features),
+        episodes,
+        load_head(EvalConfig(head=name, refine_rounds=rounds)),
+        transductive,
     )
     for n in range(300):
         support, query = features[episodes.support[n]], features[episodes.query[n]]
@@ -108,7 +141,9 @@ def test_no_query_label_reaches_a_head_even_by_position(target):
     }
     episodes = sample_episodes(target, SPEC, range(2000))
     head = load_head(EvalConfig(head="tests.plugins:by_position"))
-    accuracy = episodes.accuracies(predict_frozen(torch.zeros(50, 4), episodes, head, True)).mean()
+    accuracy = episodes.accuracies(
+        predict_frozen(Features.whole(torch.zeros(50, 4)), episodes, head, True)
+    ).mean()
     assert accuracy == pytest.approx(100 / 3, abs=1.5)
 
 

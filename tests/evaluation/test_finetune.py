@@ -7,10 +7,11 @@ from torch.nn import functional as F
 from reap_ray.backbones.encoder import Encoder
 from reap_ray.common.draws import Draws
 from reap_ray.config.settings import Setting
+from reap_ray.evaluation.augmentations import Augmentations
 from reap_ray.evaluation.episodes import EpisodeSpec, sample_episodes
+from reap_ray.evaluation.extraction import extract_features
 from reap_ray.evaluation.finetune import FineTuner
-from reap_ray.evaluation.frozen import extract_features, predict_frozen
-from reap_ray.evaluation.views import Views
+from reap_ray.evaluation.frozen import predict_frozen
 from reap_ray.heads.registry import load_head
 from tests.support import needs_cuda, same_tensors
 
@@ -20,8 +21,9 @@ SETTINGS = [Setting.FINETUNE, Setting.FINETUNE_TRANSDUCTIVE]
 
 @pytest.fixture
 def tuner(make_job, backbone, target):
-    def tuner(head="centred", device="cpu", **finetune):
-        job = make_job({"finetune": finetune, "eval.head": head, "eval.refine_rounds": 1})
+    def tuner(head="centred", device="cpu", reading=(), **finetune):
+        scoring = {"head": head, "refine_rounds": 1, **dict(reading)}
+        job = make_job({"finetune": finetune, "eval": scoring})
         return FineTuner(Encoder(backbone).to(device), target, job)
 
     return tuner
@@ -37,12 +39,16 @@ def tune(target):
     return tune
 
 
-@pytest.mark.parametrize("head", ["centred", "euclidean", "tests.plugins:nearest_image"])
-def test_zero_steps_without_registers_is_the_frozen_result(tuner, make_job, backbone, target, head):
-    episodes = sample_episodes(target, SPEC, range(20))
-    tuned = tuner(head, steps=0, registers=0).predict(episodes, SETTINGS)
-    features = extract_features(Encoder(backbone), target, range(50), 64)
-    frozen = load_head(make_job({"eval.head": head, "eval.refine_rounds": 1}).eval)
+@pytest.mark.parametrize("head", ["centred", "euclidean", "ridge", "tests.plugins:nearest_image"])
+@pytest.mark.parametrize("reading", [{}, {"readout": "layers", "views": "flip"}])
+def test_zero_steps_without_registers_is_the_frozen_result(
+    tuner, make_job, backbone, target, head, reading
+):
+    episodes = sample_episodes(target, SPEC, range(5 if reading else 20))
+    tuned = tuner(head, reading=reading, steps=0, registers=0).predict(episodes, SETTINGS)
+    config = make_job({"eval": {"head": head, "refine_rounds": 1, **reading}}).eval
+    features = extract_features(Encoder(backbone), target, range(50), config)
+    frozen = load_head(config)
     for transductive, setting in enumerate(SETTINGS):
         assert torch.equal(tuned[setting], predict_frozen(features, episodes, frozen, transductive))
 
@@ -94,7 +100,7 @@ def test_register_starts(tuner, tune):
 
 def test_tuning_lowers_the_loss_on_the_augmented_support(tuner, tune, target):
     episodes = sample_episodes(target, SPEC, range(1))
-    views = Views(target, 32, seed=0)
+    views = Augmentations(target, 32, seed=0)
 
     def loss(steps):
         tuned = tune(tuner(steps=steps, views=1, register_lr=1e-2, head_lr=1e-3))

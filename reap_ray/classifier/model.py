@@ -1,0 +1,74 @@
+"""The tensors of a classifier: from pixels to logits, and to and from its folder."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from reap_ray.backbones.backbone import Backbone, pack_tensors, unpack_tensors
+from reap_ray.backbones.encoder import Encoder
+from reap_ray.classifier.details import Details
+from reap_ray.common.errors import InputError
+from reap_ray.common.location import Location
+from reap_ray.evaluation.extraction import read_views
+from reap_ray.evaluation.readouts import READOUTS
+from reap_ray.evaluation.views import VIEWS
+from reap_ray.heads.blend import Blend
+from reap_ray.heads.interface import FittedHead
+from reap_ray.heads.registry import HEADS, named_head
+from reap_ray.runs.origin import Origin
+
+_BLEND = "blend."
+
+
+@dataclass(frozen=True, kw_only=True)
+class Model:
+    encoder: Encoder
+    registers: Tensor
+    """[1, count, width]; the count is 0 unless fine-tuning learned some."""
+    readout: str
+    views: str
+    blend: Blend | None
+    head: FittedHead
+
+    @torch.no_grad()
+    def features(self, pixels: Sequence[Tensor]) -> Tensor:
+        """From each view's batch to [images, width]."""
+        count = len(pixels[0])
+        registers = self.registers.expand(count, -1, -1) if self.registers.numel() else None
+        return read_views(self.encoder, pixels, self.readout, registers).values
+
+    @torch.no_grad()
+    def logits(self, features: Tensor) -> Tensor:
+        """[images, width] to [images, classes]."""
+        return self.head.logits(self.blend(features[None]) if self.blend else features[None])[0]
+
+    def write(self, folder: Location, details: Details) -> None:
+        origin = Origin(weights=details["weights"], keeps_image_size=True)
+        (folder / "weights.safetensors").write_bytes(self.encoder.to_backbone(origin).to_bytes())
+        tensors = self.head.tensors() | {"registers": self.registers}
+        if self.blend:
+            tensors |= {_BLEND + name: tensor for name, tensor in vars(self.blend).items()}
+        (folder / "head.safetensors").write_bytes(pack_tensors(tensors, {}))
+
+    @classmethod
+    def read(cls, folder: Location, details: Details, device: str) -> "Model":
+        readout, views = details.get("readout", "cls"), details.get("views", "centre")
+        for name, known in ((readout, READOUTS), (views, VIEWS), (details["head"], HEADS)):
+            if name not in known:
+                raise InputError(f"{folder} uses '{name}', which is unknown. Upgrade reap_ray.")
+        file = folder / "head.safetensors"
+        stored, _ = unpack_tensors(file.read_bytes(), file)
+        tensors = {name: tensor.to(device) for name, tensor in stored.items()}
+        registers = tensors.pop("registers")
+        of_blend = [name for name in tensors if name.startswith(_BLEND)]
+        blend = {name.removeprefix(_BLEND): tensors.pop(name) for name in of_blend}
+        return cls(
+            encoder=Encoder(Backbone.read(folder / "weights.safetensors")).to(device).eval(),
+            registers=registers,
+            readout=readout,
+            views=views,
+            blend=Blend(**blend) if blend else None,
+            head=named_head(details["head"], details.get("head_args", {})).restore(tensors),
+        )
