@@ -1,0 +1,72 @@
+"""The tables of readouts, views and heads in docs/results.md.
+
+python -m benchmarks.study.readouts TABLE DATA [STORAGE]
+"""
+
+import sys
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from reap_ray import evaluate
+
+_DEV = [f"dev/{name}" for name in ("steel", "textures", "sketches", "waste", "tiles", "blood")]
+_OBJECTS = "tiny-imagenet/val"
+_TARGETS = ["ChestX", "ISIC", "EuroSAT", "CropDiseases"]
+_ACCURATE = {"readout": "layers", "views": "wide", "head": "ridge"}
+_TRANSDUCTIVE = {"settings": "frozen-transductive"}
+_UNEVEN = {"imbalance": 2}
+_PAIR = {"paper's": {}, "accurate": _ACCURATE}
+
+
+class Table(NamedTuple):
+    arms: dict[str, dict[str, Any]]
+    weights: str = "facebook/dinov2-small"
+    image_size: int = 112
+    sets: list[str] = [*_DEV, _OBJECTS]  # noqa: RUF012
+    episodes: int = 600
+
+
+def _both_protocols(arms: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
+    return arms | {f"{name}, uneven": keys | _UNEVEN for name, keys in arms.items()}
+
+
+_SETTINGS = _PAIR | {
+    "paper's, transductive": _TRANSDUCTIVE | {"refine_rounds": "auto"},
+    "accurate, transductive": _ACCURATE | _TRANSDUCTIVE,
+}
+_RIVALS = {
+    head: _ACCURATE | _TRANSDUCTIVE | {"head": head} for head in ("alpha-tim", "laplacian-shot")
+}
+TABLES = {
+    "ablation": Table(
+        _PAIR
+        | {"cls, ridge": {"head": "ridge"}}
+        | {views: _ACCURATE | {"views": views} for views in ("centre", "flip", "turns")}
+        | {head: _ACCURATE | {"head": head} for head in ("centred", "logistic")}
+    ),
+    "transduction": Table(_both_protocols(_SETTINGS | _RIVALS)),
+    "registers": Table(_PAIR, "facebook/dinov2-with-registers-small"),
+    "supervised": Table(_PAIR, "google/vit-base-patch16-224"),
+    "targets": Table(_both_protocols(_SETTINGS), image_size=224, sets=_TARGETS, episodes=1000),
+}
+
+
+def measure(table: Table, keys: dict[str, Any], data: str, storage: str) -> pd.Series:
+    settings = {"storage": storage, "data.root": data, "backbone.image_size": table.image_size}
+    rows = evaluate(
+        table.weights, table.sets, settings=settings | {"eval": keys | {"episodes": table.episodes}}
+    )
+    by_set = rows.pivot(index="target", columns="shots", values="accuracy").loc[table.sets]
+    by_set.loc["mean"] = by_set.drop(_OBJECTS, errors="ignore").mean()
+    return by_set.unstack()
+
+
+def main(name: str, data: str, storage: str = "~/reap-runs") -> None:
+    table = TABLES[name]
+    arms = {arm: measure(table, keys, data, storage) for arm, keys in table.arms.items()}
+    print(pd.DataFrame(arms).T.to_csv(float_format="%.2f"))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
