@@ -77,11 +77,6 @@ def orphaned_placement_groups() -> list[PlacementGroup]:
     ]
 
 
-def raised_by_worker(failure: Exception) -> BaseException | None:
-    """The exception of a training function, or None if its process was lost."""
-    return getattr(failure, "_base_exc", None)
-
-
 class _NoStandingRequest(FixedScalingPolicy):
     """Train's request to the autoscaler outlives a stopped job, and keeps idle nodes up.
 

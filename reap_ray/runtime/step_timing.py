@@ -29,7 +29,7 @@ class _Timing(NamedTuple):
 
 def time_steps(job: Job, inputs: Inputs, plan: Plan, steps: int) -> str:
     cluster.wait_for([plan.worker], job.scaling.wait_minutes)
-    task = _time_steps.options(num_cpus=plan.worker["CPU"], num_gpus=plan.worker.get("GPU", 0))
+    task = _time_remotely.options(num_cpus=plan.worker["CPU"], num_gpus=plan.worker.get("GPU", 0))
     try:
         timing: _Timing = ray.get(task.remote(job, inputs, plan, steps))
     except ray.exceptions.RayTaskError as error:
@@ -44,7 +44,11 @@ def time_steps(job: Job, inputs: Inputs, plan: Plan, steps: int) -> str:
 
 
 @ray.remote(max_calls=1)
-@explained()
+def _time_remotely(job: Job, inputs: Inputs, plan: Plan, steps: int) -> _Timing:
+    with explained():
+        return _time_steps(job, inputs, plan, steps)
+
+
 def _time_steps(job: Job, inputs: Inputs, plan: Plan, steps: int) -> _Timing:
     """One worker's share of each batch, after a step to warm up."""
     device, source = local_device(plan.device), inputs.sets[job.data.source]

@@ -1,11 +1,17 @@
 """What Train's controller unpickles. It imports no torch, which saves seconds at every start."""
 
+import os
 from dataclasses import dataclass
 from typing import Any
 
 from ray.train.backend import Backend, BackendConfig
 
+from reap_ray.common.errors import explained
 from reap_ray.runtime.variables import configure_process
+
+
+class PeerLostError(Exception):
+    """This worker is well, but a process that it works with has gone."""
 
 
 class _OwnRendezvous(Backend):
@@ -23,4 +29,6 @@ class OwnRendezvousConfig(BackendConfig):
 
 def enter(config: dict[str, Any]) -> None:
     configure_process()
-    config["work"].get()()
+    os.environ.setdefault("RAY_ANNOTATIONS_ENABLED", "1")  # puts each report on the dashboard
+    with explained(passing=PeerLostError):
+        config["work"].get()()

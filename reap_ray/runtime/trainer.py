@@ -14,25 +14,21 @@ import ray.train
 import torch
 
 from reap_ray.common.devices import require_usable_gpu
-from reap_ray.common.errors import ReapError, explained, first_line
+from reap_ray.common.errors import ReapError, first_line
 from reap_ray.common.progress import log, log_to_stderr
 from reap_ray.common.text import slug
 from reap_ray.kinds.assignment import Assignment
 from reap_ray.runtime import cluster
-from reap_ray.runtime.ray_internals import Trainer, raised_by_worker
+from reap_ray.runtime.ray_internals import Trainer
 from reap_ray.runtime.rendezvous import join_group
 from reap_ray.runtime.resources import Plan
 from reap_ray.runtime.sharing import Shared, scratch_storage
-from reap_ray.runtime.train_entry import OwnRendezvousConfig, enter
+from reap_ray.runtime.train_entry import OwnRendezvousConfig, PeerLostError, enter
 from reap_ray.training.group import Group
 
 _REPORT_SECONDS = 10
 # torch raises a plain RuntimeError when a Gloo peer or a decoding process has gone.
 _LOST_PROCESS = re.compile(r"gloo/transport|DataLoader worker \(pid")
-
-
-class _PeerLostError(Exception):
-    """This worker is well, but a process that it works with has gone."""
 
 
 def train_on_cluster(assignment: Assignment, replan: Callable[[], Plan]) -> None:
@@ -65,16 +61,13 @@ def _loss_behind(error: Exception) -> str:
         if not _is_death(error.controller_failure):
             raise ReapError(f"Ray Train could not start: {error.controller_failure}") from None
         return first_line(error.controller_failure)
-    failures = list(getattr(error, "worker_failures", {}).values())
-    for failure in failures:
-        if raised_by_worker(failure) is None:
-            return first_line(failure)
-    for raised in map(raised_by_worker, failures):
-        if isinstance(raised, ReapError):
-            raise raised from None
-        if not isinstance(raised, _PeerLostError):
-            raise ReapError(str(error)) from None
-    return first_line(raised_by_worker(failures[0]) or error) if failures else first_line(error)
+    # A worker explains each exception of its own, so any other failure is Train missing a worker.
+    failures = getattr(error, "worker_failures", {}).values()
+    deaths = [each for each in failures if not isinstance(each, ReapError | PeerLostError)]
+    faults = [each for each in failures if isinstance(each, ReapError)]
+    if faults and not deaths:
+        raise faults[0] from None
+    return first_line(next(iter([*deaths, *failures, error])))
 
 
 def _is_death(error: BaseException | None) -> bool:
@@ -111,16 +104,15 @@ def _work(assignment: Assignment, plan: Plan, rendezvous_file: str | None) -> No
     is_first = ray.train.get_context().get_world_rank() == 0
     log_to_stderr(logging.INFO if is_first else logging.ERROR)
     torch.set_num_threads(int(plan.worker["CPU"]) if plan.device == "cpu" else 1)
-    with explained(passing=_PeerLostError):
-        device = _own_gpu() if plan.device == "cuda" else torch.device("cpu")
-        join_group(plan.device, rendezvous_file)
-        group = Group.current(device)
-        try:
-            assignment.work(group, plan.decode_processes, _Reporter(group))
-        except RuntimeError as error:
-            if isinstance(error, torch.distributed.DistError) or _LOST_PROCESS.search(str(error)):
-                raise _PeerLostError(first_line(error)) from None
-            raise
+    device = _own_gpu() if plan.device == "cuda" else torch.device("cpu")
+    join_group(plan.device, rendezvous_file)
+    group = Group.current(device)
+    try:
+        assignment.work(group, plan.decode_processes, _Reporter(group))
+    except RuntimeError as error:
+        if isinstance(error, torch.distributed.DistError) or _LOST_PROCESS.search(str(error)):
+            raise PeerLostError(first_line(error)) from None
+        raise
 
 
 def _own_gpu() -> torch.device:

@@ -30,11 +30,12 @@ def test_it_needs_neither_ray_nor_mlflow_and_no_import_changes_the_environment(w
     script = f"""
 import importlib, os, pkgutil, sys
 import reap_ray
-settings = {{"storage": {str(tmp_path)!r}, "eval": {{"ways": 2, "shots": 1, "queries": 2, "episodes": 5}}}}
+episodes = {{"ways": 2, "shots": 1, "queries": 2, "episodes": 5}}
+settings = {{"storage": {str(tmp_path)!r}, "eval": episodes}}
 table = reap_ray.evaluate("tiny.safetensors", ["target", "val"], settings=settings)
 print(list(table.target), [name for name in ("ray", "mlflow") if name in sys.modules])
 
-import mlflow, ray.train.torch, ray.tune, ray.job_submission  # what these set is their own affair
+import joblib, mlflow, ray.train, ray.tune  # what these set is their own affair
 before = dict(os.environ)
 for module in pkgutil.walk_packages(reap_ray.__path__, "reap_ray."):
     importlib.import_module(module.name)
