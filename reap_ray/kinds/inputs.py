@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from reap_ray.analysis.comparison import check_analysable
 from reap_ray.backbones.backbone import Backbone
 from reap_ray.common.errors import InputError, name_some
 from reap_ray.common.progress import log
@@ -68,7 +69,10 @@ class InputLoader:
         inputs = Inputs(backbones, sets)
         if job.trains or job.kind == "analyze":
             check_backbone(job, inputs.backbone)
-        if job.kind != "analyze":
+        if job.kind == "analyze":
+            for backbone in backbones.values():
+                check_analysable(backbone)
+        else:
             for warning in check_target_stage(job, inputs.backbone):
                 self._warn(warning)
         return inputs
