@@ -8,6 +8,7 @@ from reap_ray.common.errors import name_some
 from reap_ray.data.image_set import ImageSet
 
 _NO_VALUE = {"na", "n/a", "#n/a", "nan", "null", "<na>", "?", "-", "#ref!", "#value!", "#name?"}
+_DECORATION = re.compile(r"\x1b\[[\d;]*m|</?[a-z]+>|&nbsp;|\t.*")
 
 
 def doubts_about_classes(images: ImageSet) -> list[str]:
@@ -15,7 +16,8 @@ def doubts_about_classes(images: ImageSet) -> list[str]:
 
 
 def _plain(name: str) -> str:
-    visible = "".join(c for c in name if unicodedata.category(c) != "Cf")
+    bare = _DECORATION.sub("", name).strip("*`'\".")
+    visible = "".join(c for c in bare if unicodedata.category(c) not in ("Cc", "Cf"))
     words = re.sub(r"[\s_]+|(?<=\w)-(?=\w)", "", unicodedata.normalize("NFKC", visible).casefold())
     return re.sub(r"^0*(\d+)([.,]0+)?$", r"\1", words)
 
@@ -28,7 +30,7 @@ def _lookalikes(images: ImageSet) -> list[str]:
     if not groups:
         return []
     return [
-        f"These are separate classes, but differ only in case, spaces or how a number is written: "
+        f"These are separate classes, but differ only in case, spaces or formatting: "
         f"{name_some(groups, 5, '; ')}. If they are one class, spell them alike."
     ]
 

@@ -119,6 +119,8 @@ def test_doubtful_tables_are_refused(tmp_path, text, options, message):
     [
         ("Ant", "'Ant' (1) and 'ant' (2)"),
         ("a\N{NO-BREAK SPACE}nt", "differ only in case, spaces"),
+        ("<b>ant</b>", "differ only"),
+        ("ant\0", "differ only"),
         ("ant bee", "several labels"),
         ("#N/A", "no label"),
     ],

@@ -186,7 +186,7 @@ def _is_class_among(folder: Folder, others: list[Folder]) -> bool:
 
 
 def _one_level_down(folders: Folders) -> Folders:
-    deeper = {}
+    deeper: Folders = {}
     for name, folder in folders.items():
         below = folder.branches() or {
             inner: child for inner, child in folder.children.items() if not is_generic_name(inner)

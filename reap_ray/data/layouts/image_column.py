@@ -106,8 +106,10 @@ def _header_position(rows: Rows, resolves: Resolves) -> int | None:
     for names_image in (has_image_extension, lambda c: not is_number(c) and resolves(c), resolves):
         first = next((n for n, cells in enumerate(top) if any(map(names_image, cells))), None)
         if first is not None:
-            above = (n for n in reversed(range(first)) if not _looks_like_data(rows, n))
-            return next((n for n in above if len(rows[n]) > 1), None)
+            above = [n for n in reversed(range(first)) if not _looks_like_data(rows, n)]
+            # Titles above the header, and units below it, fill fewer cells.
+            filled = {n: min(sum(map(bool, rows[n])), len(rows[first])) for n in above}
+            return max((n for n in above if len(rows[n]) > 1), key=filled.__getitem__, default=None)
     return 0 if rows and not _looks_like_data(rows, 0) else None
 
 
