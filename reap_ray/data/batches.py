@@ -36,10 +36,3 @@ def load_crops(images: ImageSet, indices: Sequence[int], size: int) -> Tensor:
 def spread_crops(images: ImageSet, count: int, size: int) -> Tensor:
     """Of a few images from across the classes."""
     return load_crops(images, range(0, len(images), max(1, len(images) // count))[:count], size)
-
-
-def crop_batches(
-    images: ImageSet, indices: Sequence[int], size: int, batch_size: int, threads: int = 1
-) -> Iterator[Tensor]:
-    batches = (indices[start : start + batch_size] for start in range(0, len(indices), batch_size))
-    return prefetched(lambda batch: load_crops(images, batch, size), batches, threads)

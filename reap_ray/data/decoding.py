@@ -10,7 +10,6 @@ import numpy as np
 from PIL import Image, UnidentifiedImageError
 
 from reap_ray.common.errors import first_line
-from reap_ray.data.file_types import has_image_extension  # noqa: F401
 from reap_ray.data.pixels import readers
 from reap_ray.data.pixels.ranges import common_range, extent_of, to_bytes
 from reap_ray.data.pixels.raster import MAX_PIXELS, BadImageError, Raster, check_size

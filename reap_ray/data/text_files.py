@@ -10,6 +10,10 @@ from reap_ray.common.errors import InputError
 _UNSTATED_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 
 
+class UnknownEncodingError(InputError):
+    pass
+
+
 class Decoded(NamedTuple):
     text: str
     encoding: str
@@ -23,7 +27,7 @@ def decode_text(raw: bytes, name: str, encoding: str | None) -> Decoded:
             raise InputError(f"{name} is not {encoding} ({error}). Correct ::encoding=.") from None
     match = from_bytes(raw, cp_isolation=_UNSTATED_ENCODINGS).best()
     if match is None:
-        raise InputError(
+        raise UnknownEncodingError(
             f"{name} is not UTF-8, UTF-16 or Western text. Save it as UTF-8, or name its "
             "encoding, as in PATH::encoding=gbk or PATH::encoding=cp1251."
         )

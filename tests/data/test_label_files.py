@@ -133,10 +133,11 @@ def test_odd_labels_get_a_warning(tmp_path, caplog, odd_one, warning):
 @pytest.mark.parametrize(("encoding", "names"), [("gbk", "蚂蚁 蜜蜂"), ("cp1251", "муравей пчела")])
 def test_other_encodings_are_named_and_never_guessed(tmp_path, encoding, names):
     ant, bee = names.split()
-    write(place(tmp_path) / "l.csv", GOOD.replace("ant", ant).replace("bee", bee).encode(encoding))
+    text = GOOD.replace("ant", ant).replace("bee", bee)
+    write(place(tmp_path, "{name}/{n}.png") / "labels.csv", text.encode(encoding))
     with pytest.raises(InputError, match=r"UTF-8.*::encoding="):
         open_images(tmp_path)
-    assert open_images(f"{tmp_path}::encoding={encoding}").counts == {ant: 3, bee: 3}
+    assert open_images(f"{tmp_path}/labels.csv::encoding={encoding}").counts == {ant: 3, bee: 3}
 
 
 def test_western_text_is_read_and_logged(tmp_path, caplog):
@@ -186,8 +187,10 @@ def test_class_folders_in_one_split_and_a_label_file_in_the_other(tmp_path):
         ("labels.csv", sheet("photo,kind", "{n}.png,{odd}"), list("010101"), "disagree"),
         ("l.csv", sheet("path,label,confidence", "{n}.png,ant,0.9"), NAMES, "reap predict"),
         ("l.csv", sheet("photo,kind", "x{n},{name}"), NAMES, "No column of l.csv"),
+        ("classes.csv", "id,label\n0,ant\n3,bee", NAMES, None),
+        ("labels.txt", "Ant\nBee", NAMES, None),
     ],
-    ids=range(7),
+    ids=range(9),
 )
 def test_a_table_beside_class_folders(tmp_path, file, text, labels, warning):
     write(place(tmp_path, "{name}/{n}.png") / file, text)

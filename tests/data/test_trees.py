@@ -66,6 +66,7 @@ def test_trees(tmp_path, folders, options, counts, warning):
         ("ant bee more/ant more/bee", "::ignore=more"),
         ("train_images test_images", "several splits"),
         ("images_background/A/x images_background/A/y images_evaluation/B/x", "several splits"),
+        ("sorted/ant sorted/bee sorted/cow new", "::split=sorted"),
         ("images masks", "no class folders"),
         ("train_images", "no class folders"),
     ],

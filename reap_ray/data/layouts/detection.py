@@ -61,9 +61,11 @@ def _table_or_folders(given: FilesAtPath) -> tuple[str, Listing] | None:
         if tables.usable:
             return "csv", list_tables(given, tables.usable, tables)
         if tables.problems:
-            raise InputError(f"{tables.why_unused()} To read folders alone, add ::layout=folders.")
+            raise _unusable(tables)
     if not folders:
         return None
+    if tables.has_undecoded_labels:
+        raise _unusable(tables)
 
     comparisons = [Comparison.of(table, folders) for table in tables.usable]
     winners = [each for each in comparisons if each.table_wins(given)]
@@ -77,7 +79,7 @@ def _table_or_folders(given: FilesAtPath) -> tuple[str, Listing] | None:
         return "csv", listing
     unused = [warning for each in comparisons if (warning := each.why_unused(given))]
     folders.warnings += unused[:3]
-    if tables.problems:
+    if tables.has_unused_spreadsheet:
         folders.warnings.append(f"The folders were taken as the classes. {tables.why_unused()}")
     return "folders", folders
 
@@ -92,6 +94,10 @@ def _leaves_class_folders_unlisted(given: FilesAtPath, error: InputError, tables
             if folders and not any(Comparison.of(t, folders).shared for t in tables.usable):
                 return True
     return False
+
+
+def _unusable(tables: Tables) -> InputError:
+    return InputError(f"{tables.why_unused()} To read folders alone, add ::layout=folders.")
 
 
 def _with_problems(error: InputError, tables: Tables) -> InputError:

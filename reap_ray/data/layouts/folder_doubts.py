@@ -6,7 +6,8 @@ import re
 from pyarrow import fs
 
 from reap_ray.common.errors import name_some
-from reap_ray.data.file_types import has_image_extension, stem_of
+from reap_ray.data.file_types import has_image_extension, is_note, stem_of, why_unread
+from reap_ray.data.image_set import Skipped
 from reap_ray.data.layouts.folder_tree import Folder, is_generic_name, is_mask_name
 from reap_ray.data.layouts.listing import FilesAtPath, Listing, Record
 from reap_ray.data.layouts.splits import SPLIT_NAMES, split_in
@@ -51,6 +52,11 @@ def report_other_files(
         if not has_image_extension(file.parts[-1])
         and any(file.parts[:depth] in places for depth in depths)
     )
+    listing.skipped += [
+        Skipped(file.name, why_unread(file.name))
+        for file in given.files
+        if file.parts[:-1] in parents and not (has_image_extension(file.name) or is_note(file.name))
+    ]
     if common := posixpath.commonpath(["/".join(parent) for parent in parents]):
         listing.label_source += f" in {common}"
 

@@ -155,7 +155,10 @@ class _TreeReader:
         are_recordings = all(map(_ONE_RECORDING.fullmatch, subfolders))
         are_versions = len(nested) == len(folders) and all(names == subfolders for names in inner)
         holds_classes = any(map(is_generic_name, nested)) or len(subfolders & folders.keys()) > 1
-        if are_versions or holds_classes or (len(nested) > len(folders) / 2 and not are_recordings):
+        is_mostly_nested = len(nested) > len(folders) / 2 or (
+            len(nested) == len(folders) / 2 and len(subfolders) > len(folders)
+        )
+        if are_versions or holds_classes or (is_mostly_nested and not are_recordings):
             raise SeveralSplitsError(
                 f"{self._given.folder} can be read in several ways. Add an option: {readings}",
                 list(folders) if are_versions else [],

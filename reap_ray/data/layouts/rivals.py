@@ -12,9 +12,20 @@ from reap_ray.data.layouts.listing import FilesAtPath, Listing
 from reap_ray.data.layouts.matching import ImageFinder
 from reap_ray.data.layouts.sheets import JSON_LINES, SHEET_EXTENSIONS, SPREADSHEETS, is_number
 from reap_ray.data.layouts.splits import matching_split, split_in, words_of
+from reap_ray.data.text_files import UnknownEncodingError
 
-_UNREAD_EXTENSIONS = (".xls", ".ods", ".numbers", ".mat")
-_LABEL_WORDS = {*LABEL_TITLES, "classes", "truth", "gt", "train", "diagnosis", "species", "breed"}
+_UNREAD_SPREADSHEETS = (".xls", ".ods", ".numbers")
+_LABEL_WORDS = {
+    *LABEL_TITLES,
+    "classes",
+    "annotations",
+    "truth",
+    "gt",
+    "train",
+    "diagnosis",
+    "species",
+    "breed",
+}
 
 
 @dataclass
@@ -23,6 +34,9 @@ class Tables:
     """Those with images and at least one plausible label."""
     problems: list[str] = field(default_factory=list)
     """Why the other files that look like label files are of no use."""
+    has_unused_spreadsheet: bool = False
+    """Unlike a stray text file, it deserves a warning even beside good class folders."""
+    has_undecoded_labels: bool = False
 
     def why_unused(self) -> str:
         return name_some(self.problems, 3, "\n")
@@ -47,12 +61,14 @@ def find_tables(given: FilesAtPath) -> Tables:
                 continue
             tables.usable.append(table)
         except InputError as error:
-            if is_expected or _LABEL_WORDS & set(words_of(name)) - {"classes", "class"}:
-                tables.problems.append(str(error))
-    tables.problems += [
-        f"{file.name} is of a type that is not read. If it holds the labels, save it as CSV."
-        for file in given.ending_in(*_UNREAD_EXTENSIONS)[:1]
-    ]
+            says_labels = bool(_LABEL_WORDS & set(words_of(name)) - {"classes", "class"})
+            is_undecoded = isinstance(error, UnknownEncodingError)
+            tables.problems += [str(error)] if is_expected or says_labels else []
+            tables.has_unused_spreadsheet |= is_expected
+            tables.has_undecoded_labels |= is_expected and says_labels and is_undecoded
+    for file in given.ending_in(*_UNREAD_SPREADSHEETS, ".mat")[:1]:
+        tables.problems.append(f"{file.name} is not read. If it holds the labels, save it as CSV.")
+        tables.has_unused_spreadsheet |= file.name.lower().endswith(_UNREAD_SPREADSHEETS)
     return tables
 
 
@@ -160,9 +176,15 @@ class Comparison:
         classes = set(self.shared.values())
         return len(classes) == 1 and classes <= set(self.table.file.parts[:-1])
 
+    @property
+    def _numbers_the_classes(self) -> bool:
+        """`0,cat` and `1,dog` name no images, even if 0.jpg and 1.jpg exist."""
+        labels = self.table.candidates[0].values
+        return all(map(is_number, self.table.paths)) and len(set(labels)) == len(labels)
+
     def table_wins(self, given: FilesAtPath) -> bool:
         table = self.table
-        if table.holds_predictions or self._describes_one_class:
+        if table.holds_predictions or self._describes_one_class or self._numbers_the_classes:
             return False
         if table.is_conventional:
             is_elsewhere = given.address.split or any(table.images)
