@@ -122,7 +122,9 @@ class TimmEncoder(Encoder):
         found: dict[str, Stage] = {}
 
         def record(name: str, module: nn.Module, inputs: object, output: Any) -> None:
-            found[name] = self._stage(output if isinstance(output, Tensor) else output[0], name)
+            outputs = [output] if isinstance(output, Tensor) else output
+            # Of several outputs, one may have a row per patch rather than per image.
+            found[name] = self._stage(next(x for x in outputs if len(x) == len(images)), name)
 
         hooks = [
             modules[name].register_forward_hook(partial(record, name))
