@@ -17,8 +17,8 @@ from reap_ray.data.layouts.listing import FilesAtPath, Listing, Record
 from reap_ray.data.layouts.parquet import fetch_from_hub
 from reap_ray.data.layouts.splits import choose_split
 from reap_ray.data.overview import what_was_left_out
+from reap_ray.data.parquet_shards import SHARD_PREFIX
 from reap_ray.data.scan import scan
-from reap_ray.data.shards import SHARD_PREFIX
 from reap_ray.data.tree import single_file, walk
 from reap_ray.runs.data_summary import PixelMapping
 

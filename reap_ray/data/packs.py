@@ -9,7 +9,7 @@ from reap_ray.common.errors import InputError, check_format
 from reap_ray.common.location import Location
 from reap_ray.common.progress import Progress
 from reap_ray.data.image_set import ImageSet, Skipped
-from reap_ray.data.shards import SHARD_PREFIX, Encoded, write_shards
+from reap_ray.data.parquet_shards import SHARD_PREFIX, Encoded, write_shards
 from reap_ray.runs.data_summary import PixelMapping
 
 FORMAT = 2

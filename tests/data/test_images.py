@@ -12,7 +12,7 @@ from torchvision.transforms import v2
 
 from reap_ray import InputError, open_images
 from reap_ray.common.location import Location
-from reap_ray.data import scan, shards
+from reap_ray.data import parquet_shards, scan
 from reap_ray.data.batches import load_crops
 from reap_ray.data.decoding import decode, read_pixels
 from reap_ray.data.inspection import describe
@@ -104,7 +104,7 @@ def test_augmentation_follows_its_generator(shape):
 
 
 def test_a_pack_equals_its_source_after_a_move(tmp_path, target, monkeypatch):
-    monkeypatch.setattr(shards, "SHARD_BYTES", 50_000)
+    monkeypatch.setattr(parquet_shards, "SHARD_BYTES", 50_000)
     write_pack(target, Location.of(tmp_path / "pack"))
     moved = shutil.move(tmp_path / "pack", tmp_path / "moved")
     packed = open_images(moved)

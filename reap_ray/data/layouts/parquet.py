@@ -16,7 +16,7 @@ from reap_ray.data.address import Address
 from reap_ray.data.image_set import Skipped
 from reap_ray.data.layouts.listing import FilesAtPath, Listing, Record
 from reap_ray.data.layouts.splits import SPLIT_NAMES, choose_split
-from reap_ray.data.shards import Encoded, write_shards
+from reap_ray.data.parquet_shards import Encoded, write_shards
 from reap_ray.data.tree import File, composed
 
 _LABEL_COLUMNS = ("label", "labels", "fine_label", "class", "category")
