@@ -40,7 +40,12 @@ while sum(node["Alive"] for node in ray.nodes()) < int(sys.argv[1]):
 PYTHON
 
 if (($# == 0)); then
-  echo "Ray is up. Tunnel to port 8265 of ${nodes[0]}."
+  # Others can often read a job's log, so the token goes to a file that only its owner can.
+  mkdir -p ~/.ray
+  token_file=$(mktemp ~/.ray/"reap-$SLURM_JOB_ID-XXXX.token")
+  trap 'rm -f "$token_file"' EXIT
+  printf %s "$RAY_AUTH_TOKEN" >"$token_file"
+  echo "Ray is up. Tunnel to port 8265 of ${nodes[0]}. Its token is in $token_file"
   wait
 else
   # As the batch process it gets Slurm's signal, and Slurm ends the nodes after it.

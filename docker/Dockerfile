@@ -1,10 +1,12 @@
 # One image for Ray's head, its workers and the MLflow server. Build from the repository's root.
-# torch's default wheels carry CUDA. For a CPU image, pass PyTorch's CPU index as TORCH_INDEX_URL.
+# torch's default wheels carry CUDA 13. For CUDA 12 or CPUs, pass that index of PyTorch's as
+# TORCH_INDEX_URL.
 FROM python:3.11.11-slim-bookworm
 
-# torch.compile needs a compiler, and KubeRay's probes need wget.
+# torch.compile needs a compiler, and KubeRay's probes need wget. Without libibverbs, NCCL
+# passes over InfiniBand and RoCE and falls back to sockets.
 RUN apt-get update \
- && apt-get install -y --no-install-recommends g++ wget \
+ && apt-get install -y --no-install-recommends g++ ibverbs-providers libibverbs1 wget \
  && rm -rf /var/lib/apt/lists/*
 
 ARG TORCH_INDEX_URL=
@@ -15,11 +17,13 @@ RUN cd /src && docker/install.sh /opt/venv && rm -rf /src
 # KubeRay starts Ray in a login shell, which resets PATH.
 RUN useradd --create-home --uid 1000 reap \
  && echo '{}' >/home/reap/ray_bootstrap_config.yaml \
- && echo 'export PATH=/opt/venv/bin:$PATH' >/etc/profile.d/venv.sh \
+ && echo 'export PATH=/opt/venv/bin:$PATH:/usr/local/nvidia/bin' >/etc/profile.d/venv.sh \
  && install -d -o reap /storage /artifacts
 
 ARG CODE_COMMIT=
-ENV PATH=/opt/venv/bin:$PATH \
+# GKE mounts the GPU driver at /usr/local/nvidia, and leaves it to the image to look there.
+ENV PATH=/opt/venv/bin:$PATH:/usr/local/nvidia/bin \
+    LD_LIBRARY_PATH=/usr/local/nvidia/lib64 \
     REAP_CODE_COMMIT=$CODE_COMMIT \
     NVIDIA_DRIVER_CAPABILITIES=compute,utility \
     RAY_AUTH_MODE=token \

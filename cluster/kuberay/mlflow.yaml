@@ -41,7 +41,7 @@ spec:
     spec:
       # A service called mlflow would otherwise set MLFLOW_PORT, which the server reads.
       enableServiceLinks: false
-      securityContext: {runAsNonRoot: true, fsGroup: 1000}
+      securityContext: {runAsNonRoot: true, fsGroup: 1000, fsGroupChangePolicy: OnRootMismatch}
       containers:
         - name: mlflow
           image: reap-ray:0.1.0

@@ -44,6 +44,24 @@ def test_one_ray_version_and_one_image_throughout():
     assert set(re.findall(r"(?:reap-ray:|newTag: )([\d.]+)", text)) == {reap_ray.__version__}
 
 
+def test_each_worker_group_fits_a_node_of_8_gpus_and_96_cpus():
+    groups = yaml.safe_load((KUBERAY / "raycluster.yaml").read_text())["spec"]["workerGroupSpecs"]
+    pods = [each["template"]["spec"]["containers"][0]["resources"]["requests"] for each in groups]
+    assert [pod["nvidia.com/gpu"] for pod in pods] == [1, 8]
+    kept_by_kubernetes = 4
+    assert all(
+        int(pod["cpu"]) * 8 / pod["nvidia.com/gpu"] <= 96 - kept_by_kubernetes for pod in pods
+    )
+
+
+def test_the_volume_is_given_to_the_images_user():
+    claim, job = yaml.safe_load_all((KUBERAY / "storage.yaml").read_text())
+    pod = job["spec"]["template"]["spec"]
+    user = re.search(r"^USER (\d+)", (ROOT / "docker/Dockerfile").read_text(), re.MULTILINE)[1]
+    assert pod["containers"][0]["command"] == ["chown", f"{user}:{user}", "/storage"]
+    assert pod["volumes"][0]["persistentVolumeClaim"]["claimName"] == claim["metadata"]["name"]
+
+
 def compose(**variables):
     for program in (["docker-compose"], ["docker", "compose"]):
         if (
