@@ -1,8 +1,9 @@
-"""The parts of a cluster as real processes on loopback. Each ends by its own process id."""
+"""The parts of a cluster as real processes that listen on loopback, or on a test host."""
 
 import os
 import secrets
 import shutil
+import signal
 import socket
 import subprocess
 import sys
@@ -17,6 +18,7 @@ from typing import Any
 import psutil
 
 _START_SECONDS = 180
+_LOOPBACK = "127.0.0.1"
 
 
 def free_port() -> int:
@@ -52,12 +54,15 @@ class Service(subprocess.Popen):
         deadline = time.monotonic() + _START_SECONDS
         while text not in self.output():
             if self.poll() is not None or time.monotonic() > deadline:
-                raise RuntimeError(f"{self.args} did not start:\n{self.output()[-3000:]}")
+                raise RuntimeError(f"{self.args} never said {text!r}:\n{self.output()[-3000:]}")
             time.sleep(0.1)
 
-    def __exit__(self, *_: object) -> None:
+    def end(self) -> None:
         if self.poll() is None:
             kill_tree(self)
+
+    def __exit__(self, *_: object) -> None:
+        self.end()
         self._log.close()
 
 
@@ -124,45 +129,54 @@ def postgres() -> Iterator[str]:
         create += ["--auth=scram-sha-256", "--encoding=UTF8", "--locale=C"]
         subprocess.run(create, cwd=folder, user=user, check=True, capture_output=True)
         serve = [programs / "postgres", "-D", "data", "-h", "127.0.0.1", "-p", port, "-k", ""]
-        with service(serve, "ready to accept connections", cwd=folder, user=user):
-            yield f"postgresql+psycopg2://reap:{password}@127.0.0.1:{port}/postgres"
+        with service(serve, "ready to accept connections", cwd=folder, user=user) as server:
+            try:
+                yield f"postgresql+psycopg2://reap:{password}@127.0.0.1:{port}/postgres"
+            finally:
+                server.send_signal(signal.SIGINT)  # a kill would leave its shared memory behind
+                server.wait()
 
 
 @contextmanager
-def mlflow_server(database: str, artifacts: Path, port: int | None = None) -> Iterator[str]:
+def mlflow_server(
+    database: str, artifacts: Path, port: int | None = None, host: str = _LOOPBACK
+) -> Iterator[str]:
     port = port or free_port()
-    command = [sys.executable, "-m", "mlflow", "server", "--host", "127.0.0.1", "--port", port]
+    command = [sys.executable, "-m", "mlflow", "server", "--host", host, "--port", port]
     command += ["--workers", 1, "--artifacts-destination", artifacts]
     env = {
         "MLFLOW_BACKEND_STORE_URI": database,
         "MLFLOW_DISABLE_TELEMETRY": "true",
+        "MLFLOW_SERVER_ALLOWED_HOSTS": f"{host}:{port}",
         "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
     }
     with service(command, "Uvicorn running on", env):
-        yield f"http://127.0.0.1:{port}"
+        yield f"http://{host}:{port}"
 
 
 @contextmanager
-def s3_server(bucket: str) -> Iterator[dict[str, str]]:
+def s3_server(bucket: str, host: str = _LOOPBACK) -> Iterator[dict[str, str]]:
     """moto, with `bucket` made. Yields the environment that its clients need."""
-    import boto3
-
     port = free_port()
     env = {
-        "AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}",
+        "AWS_ENDPOINT_URL": f"http://{host}:{port}",
         "AWS_ACCESS_KEY_ID": secrets.token_hex(8),
         "AWS_SECRET_ACCESS_KEY": secrets.token_hex(16),
         "AWS_DEFAULT_REGION": "us-east-1",
         "AWS_EC2_METADATA_DISABLED": "true",
     }
-    with service(
-        [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", port], "Running on", env
-    ):
-        boto3.client(
-            "s3",
-            endpoint_url=env["AWS_ENDPOINT_URL"],
-            aws_access_key_id=env["AWS_ACCESS_KEY_ID"],
-            aws_secret_access_key=env["AWS_SECRET_ACCESS_KEY"],
-            region_name=env["AWS_DEFAULT_REGION"],
-        ).create_bucket(Bucket=bucket)
+    with service([sys.executable, "-m", "moto.server", "-H", host, "-p", port], "Running on", env):
+        s3_client(env).create_bucket(Bucket=bucket)
         yield env
+
+
+def s3_client(env: dict[str, str]) -> Any:
+    import boto3
+
+    return boto3.client(
+        "s3",
+        endpoint_url=env["AWS_ENDPOINT_URL"],
+        aws_access_key_id=env["AWS_ACCESS_KEY_ID"],
+        aws_secret_access_key=env["AWS_SECRET_ACCESS_KEY"],
+        region_name=env["AWS_DEFAULT_REGION"],
+    )

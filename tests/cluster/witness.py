@@ -1,0 +1,26 @@
+"""Plugins that say where they ran. Tests copy this file beside a job, as a user's own."""
+
+import multiprocessing
+import socket
+import time
+from pathlib import Path
+
+import torch
+
+
+def zeros(patches, folder: str = ""):
+    """Past half-way, training waits while `folder` holds a file called `gate`."""
+    if folder and 0.55 <= patches.progress < 1:
+        Path(folder, f"trained-{socket.gethostname()}").write_text(
+            str(len(multiprocessing.active_children()))
+        )
+        while Path(folder, "gate").exists():
+            time.sleep(0.1)
+    return 0 * patches.take(patches.tokens)
+
+
+def nearest(task, folder: str):
+    Path(folder, f"scored-{socket.gethostname()}").touch()
+    distances = torch.cdist(task.query, task.support)
+    by_class = [distances[..., task.support_labels == way] for way in range(task.ways)]
+    return -torch.stack([each.amin(dim=-1) for each in by_class], dim=-1)
