@@ -1,7 +1,7 @@
 """Separate hosts on one Linux machine, made of namespaces. They need root.
 
 Each has its own name, loopback, processes and home folder, and one cable to a switch. None has a
-route to anything else. A host lasts while this process holds its pipe, so nothing outlives it.
+route to anything else. A host and its processes end with this process, however that ends.
 """
 
 import ctypes

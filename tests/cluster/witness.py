@@ -5,6 +5,7 @@ import socket
 import time
 from pathlib import Path
 
+import ray
 import torch
 
 
@@ -20,7 +21,11 @@ def zeros(patches, folder: str = ""):
 
 
 def nearest(task, folder: str):
-    Path(folder, f"scored-{socket.gethostname()}").touch()
+    """An actor waits for the other host's, or it would finish before that one had started."""
+    if ray.is_initialized() and ray.get_runtime_context().get_actor_id():
+        Path(folder, f"scored-{socket.gethostname()}").touch()
+        while len(list(Path(folder).glob("scored-*"))) < 2:
+            time.sleep(0.1)
     distances = torch.cdist(task.query, task.support)
     by_class = [distances[..., task.support_labels == way] for way in range(task.ways)]
     return -torch.stack([each.amin(dim=-1) for each in by_class], dim=-1)
