@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch.nn.functional import cross_entropy
 
-from reap_ray.heads.interface import FittedHead, Head
+from reap_ray import FittedHead, Head
 
 
 @dataclass(frozen=True)
