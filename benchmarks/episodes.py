@@ -13,6 +13,7 @@ from benchmarks.fixtures import vit_small
 from benchmarks.reference import episode_loop
 from benchmarks.timing import Options, Result, compare
 from reap_ray.backbones.encoder import Encoder
+from reap_ray.common.devices import torch_threads
 from reap_ray.common.location import Location
 from reap_ray.config.loading import load_job
 from reap_ray.config.target_stage import EvalConfig
@@ -56,6 +57,7 @@ def _accurate() -> dict[str, Callable[[], object]]:
     values = torch.empty(43_456, sum(part.width for part in parts), dtype=torch.float16).uniform_()
     head = load_head(load_job("accurate").eval)
 
+    @torch_threads(1)  # as a job does
     def score(images: ImageSet, transductive: bool) -> object:
         episodes = sample_episodes(images, _SPEC, range(_EPISODES))
         return predict_frozen(Features(values[: len(images)], parts), episodes, head, transductive)

@@ -10,6 +10,7 @@ import pandas as pd
 
 from reap_ray import evaluate
 
+_EPISODES = 600
 _DEV = [f"dev/{name}" for name in ("steel", "textures", "sketches", "waste", "tiles", "blood")]
 _OBJECTS = "tiny-imagenet/val"
 _TARGETS = ["ChestX", "ISIC", "EuroSAT", "CropDiseases"]
@@ -24,7 +25,6 @@ class Table(NamedTuple):
     weights: str = "facebook/dinov2-small"
     image_size: int = 112
     sets: list[str] = [*_DEV, _OBJECTS]  # noqa: RUF012
-    episodes: int = 600
 
 
 def _both_protocols(arms: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
@@ -42,20 +42,22 @@ TABLES = {
     "ablation": Table(
         _PAIR
         | {"cls, ridge": {"head": "ridge"}}
-        | {views: _ACCURATE | {"views": views} for views in ("centre", "flip", "turns")}
+        | {"one view": _ACCURATE | {"views": "centre"}}
         | {head: _ACCURATE | {"head": head} for head in ("centred", "logistic")}
     ),
     "transduction": Table(_both_protocols(_SETTINGS | _RIVALS)),
     "registers": Table(_PAIR, "facebook/dinov2-with-registers-small"),
-    "supervised": Table(_PAIR, "google/vit-base-patch16-224"),
-    "targets": Table(_both_protocols(_SETTINGS), image_size=224, sets=_TARGETS, episodes=1000),
+    "supervised": Table(
+        _PAIR | {"accurate": _ACCURATE | {"views": "centre"}}, "google/vit-base-patch16-224"
+    ),
+    "targets": Table(_both_protocols(_SETTINGS), image_size=224, sets=_TARGETS),
 }
 
 
 def measure(table: Table, keys: dict[str, Any], data: str, storage: str) -> pd.Series:
     settings = {"storage": storage, "data.root": data, "backbone.image_size": table.image_size}
     rows = evaluate(
-        table.weights, table.sets, settings=settings | {"eval": keys | {"episodes": table.episodes}}
+        table.weights, table.sets, settings=settings | {"eval": keys | {"episodes": _EPISODES}}
     )
     by_set = rows.pivot(index="target", columns="shots", values="accuracy").loc[table.sets]
     by_set.loc["mean"] = by_set.drop(_OBJECTS, errors="ignore").mean()

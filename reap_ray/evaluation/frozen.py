@@ -6,6 +6,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from reap_ray.data.batches import prefetched
 from reap_ray.evaluation.episodes import Episodes
 from reap_ray.evaluation.readouts import Features
 from reap_ray.heads.blend import Blend, Part, deciding_images, part_products, weigh_parts
@@ -13,6 +14,7 @@ from reap_ray.heads.interface import Head, Task
 
 # Few enough for a batch of episodes to stay in the processor's cache.
 _VALUES_PER_BATCH = 4000 * 384
+_PAIRS_PER_BATCH = 400_000
 # Up to these sizes, inner products take less time than the features, and at most 150 MB.
 _MOST_IMAGES_AS_PRODUCTS = 1500
 _LARGEST_EPISODE_AS_PRODUCTS = 500
@@ -71,9 +73,10 @@ def _gathered(features: Features, images: Tensor) -> Iterator[Tensor]:
 
 def _rotated(features: Features, images: Tensor, labels: Tensor) -> Iterator[Tensor]:
     """Batches [E, n, n] with the lengths and angles of the `blended` features [E, n, width]."""
-    known, chosen, products_of = len(labels), deciding_images(labels), _products(features)
-    for batch in images.split(max(1, _VALUES_PER_BATCH // images.shape[1] ** 2)):
-        products = products_of(batch)
+    known, chosen = len(labels), deciding_images(labels)
+    batches = images.split(max(1, _PAIRS_PER_BATCH // images.shape[1] ** 2))
+    # A large set's products take most of the time. Whole batches to a thread change no result.
+    for products in prefetched(_products(features), batches, threads=2):
         weights, variances = weigh_parts(
             products[:, chosen[:, None], chosen], labels[chosen], features.parts
         )
