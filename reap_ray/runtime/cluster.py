@@ -131,8 +131,9 @@ def _wait_for_all(bundles: list[Bundle], minutes: float) -> None:
         waited = time.monotonic() - started
         if waited > 60 * minutes:
             raise ReapError(
-                f"The cluster did not provide {wanted} within {minutes:g} minutes. Check its "
-                "autoscaler and quota, raise scaling.wait_minutes or lower scaling.workers."
+                f"The cluster did not provide {wanted} within {minutes:g} minutes. Bring back "
+                "any node that was lost, check the autoscaler and its quota, raise "
+                "scaling.wait_minutes or lower scaling.workers. Then run the job again to resume."
             )
         if waited - reminded >= _REMIND_SECONDS:
             log.info(f"Waiting for {wanted}; {duration(60 * minutes - waited)} left")

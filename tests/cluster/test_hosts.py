@@ -125,6 +125,7 @@ def test_a_source_job_trains_on_both_hosts(cluster, trained):
     (result,) = RunFolder.of(job).read("results")["results"]
     assert run.data.metrics["accuracy/target/2shot/frozen"] == result["accuracy"]
     assert f"{cluster.tracker}/#/experiments/{run.info.experiment_id}/runs?" in output
+    assert "TrainingReport" not in output and "DeprecationWarning" not in output
 
 
 def test_each_worker_decodes_in_processes_of_its_own(trained):
