@@ -3,6 +3,7 @@
 import json
 import os
 import socket
+import warnings
 from pathlib import Path
 
 from reap_ray.common.errors import InputError
@@ -29,6 +30,7 @@ def serve_ui(store: Store, port: int) -> None:
         os.environ["MLFLOW_SERVER_ENABLE_JOB_EXECUTION"] = "false"  # it takes 3 GB
     page = runs_page(store)
 
+    warnings.filterwarnings("ignore", "starlette.middleware.wsgi")  # MLflow's to mend
     import flask
     import uvicorn
     from mlflow.server import app, fastapi_app, handlers

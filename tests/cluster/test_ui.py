@@ -69,6 +69,7 @@ def visit():
 
 
 def test_the_printed_address_shows_accuracy_and_swept_keys(ui, ids, visit):
+    assert "Warning" not in ui
     page = visit(printed_address(ui))
     expect_column(page, f"metrics.`{ACCURACY}`", ["60.75", "63.25", "63.25", "50.5"])
     expect_column(page, "params.`method.registers`", ["0", "4", "16", "16"])
