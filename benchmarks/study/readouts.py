@@ -47,9 +47,7 @@ TABLES = {
     ),
     "transduction": Table(_both_protocols(_SETTINGS | _RIVALS)),
     "registers": Table(_PAIR, "facebook/dinov2-with-registers-small"),
-    "supervised": Table(
-        _PAIR | {"accurate": _ACCURATE | {"views": "centre"}}, "google/vit-base-patch16-224"
-    ),
+    "supervised": Table(_PAIR, "google/vit-base-patch16-224"),
     "targets": Table(_both_protocols(_SETTINGS), image_size=224, sets=_TARGETS),
 }
 
