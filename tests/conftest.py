@@ -92,10 +92,10 @@ def run_here(tmp_path_factory):
     empty = tmp_path_factory.mktemp("tracker") / "mlflow.db"
     MlflowClient(f"sqlite:///{empty}").search_experiments()
 
-    def run_here(job, **options):
+    def run_here(job, platform=None, **options):
         if not (database := Path(job.storage, "mlflow.db")).exists():
             write(database, empty.read_bytes())
-        return run_on(ThisProcess(), job, **options)
+        return run_on(platform or ThisProcess(), job, **options)
 
     return run_here
 

@@ -87,3 +87,10 @@ def faulty_fill(patches, calls: str | None = None):
 
 def faulty_head(task):
     raise KeyError("a slip in the head")
+
+
+def failing_while(patches, flag: str):
+    """Stops a job before its first step, while the file `flag` exists."""
+    if Path(flag).exists() and torch.is_grad_enabled():
+        raise RuntimeError("interrupted")
+    return pixel_noise(patches)

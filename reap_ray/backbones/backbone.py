@@ -6,12 +6,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-import safetensors.torch
-from safetensors import SafetensorError
 from torch import Tensor
 
 from reap_ray.backbones.architecture import FIRST_FAMILY, Architecture
 from reap_ray.backbones.families import families
+from reap_ray.backbones.tensor_files import pack_tensors, unpack_tensors
 from reap_ray.common.errors import InputError, check_format
 from reap_ray.common.location import Location
 from reap_ray.runs.origin import Origin
@@ -73,18 +72,3 @@ class Backbone:
                 "Upgrade reap_ray."
             ) from None
         return cls(architecture, tensors, Origin(**header))
-
-
-def pack_tensors(tensors: dict[str, Tensor], header: dict[str, Any]) -> bytes:
-    on_cpu = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
-    return safetensors.torch.save(on_cpu, metadata={"reap": json.dumps(header)})
-
-
-def unpack_tensors(data: bytes, file: Location) -> tuple[dict[str, Tensor], dict[str, Any]]:
-    try:
-        tensors = safetensors.torch.load(data)
-    except SafetensorError as error:
-        raise InputError(f"{file} is damaged ({error}). Copy or download it again.") from None
-    # safetensors reads metadata from paths only, and this file may lie on an object store.
-    metadata = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")]).get("__metadata__")
-    return tensors, json.loads((metadata or {}).get("reap", "{}"))

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from huggingface_hub import errors, hf_hub_download, is_offline_mode, try_to_load_from_cache
 
-from reap_ray.backbones.backbone import unpack_tensors
+from reap_ray.backbones.tensor_files import unpack_tensors
 from reap_ray.common.errors import InputError
 from reap_ray.common.hub import explain_hub_errors, http_status
 from reap_ray.common.location import Location

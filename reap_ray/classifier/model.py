@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from reap_ray.backbones.backbone import Backbone, pack_tensors, unpack_tensors
+from reap_ray.backbones.backbone import Backbone
 from reap_ray.backbones.encoder import Encoder
+from reap_ray.backbones.tensor_files import pack_tensors, unpack_tensors
 from reap_ray.classifier.details import Details
 from reap_ray.common.errors import InputError
 from reap_ray.common.location import Location

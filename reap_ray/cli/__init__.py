@@ -2,13 +2,14 @@
 
 import io
 import os
+import signal
 import sys
 import traceback
 
 import typer
 
 from reap_ray import __version__
-from reap_ray.cli import classifiers, data, jobs, results
+from reap_ray.cli import classifiers, comparing, data, jobs, storage
 from reap_ray.common.errors import InputError, ReapError
 from reap_ray.common.progress import log_to_stderr
 from reap_ray.common.text import redact
@@ -23,9 +24,11 @@ app = typer.Typer(
 for command in (
     *(jobs.run, jobs.check, jobs.submit),
     *(classifiers.adapt, classifiers.predict, classifiers.export),
-    *(results.report, results.ui),
+    *(comparing.report, comparing.ui),
+    *(storage.status, storage.clean),
 ):
     app.command()(command)
+app.command("list")(storage.list_runs)
 app.add_typer(data.app, name="data")
 
 
@@ -36,6 +39,10 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a class name may not fit the locale
         sys.stdout.reconfigure(errors="backslashreplace")
     log_to_stderr()
+    # As an exception, so that half-written files and temporary folders are removed.
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) == signal.SIG_DFL:
+            signal.signal(number, lambda number, _: sys.exit(128 + number))
     try:
         app()
     except (ReapError, OSError) as error:

@@ -8,7 +8,7 @@ import typer
 from reap_ray.common.progress import log
 
 app = typer.Typer(
-    help="Inspect, pack and prepare data.", no_args_is_help=True, rich_markup_mode=None
+    help="Inspect, pack, verify and prepare data.", no_args_is_help=True, rich_markup_mode=None
 )
 
 DataPath = Annotated[str, typer.Argument(help="A folder, label file or URI; may end in ::split=…")]
@@ -23,11 +23,13 @@ def inspect(
 ) -> None:
     """Say what is at PATH: classes, skipped files, duplicates and episode sizes."""
     from reap_ray.common.errors import name_some
-    from reap_ray.common.location import Location
+    from reap_ray.common.location import Location, require_writable
     from reap_ray.data.inspection import contact_sheet, describe
     from reap_ray.data.opening import open_images
     from reap_ray.data.overview import how_it_was_read, what_was_left_out
 
+    if sheet:
+        require_writable(Location.of(sheet).parent)
     images = open_images(path, bad_images="skip")
     found = describe(images)
     if sheet:
@@ -56,13 +58,23 @@ def inspect(
 @app.command()
 def pack(path: DataPath, out: str, skip_bad: SkipBad = False) -> None:
     """Write Parquet shards for fast shared reading."""
-    from reap_ray.common.location import Location
+    from reap_ray.common.location import Location, require_writable
     from reap_ray.data.opening import open_images
     from reap_ray.data.packs import write_pack
 
+    require_writable(Location.of(out))
     images = open_images(path, bad_images="skip" if skip_bad else "stop")
     write_pack(images, Location.of(out))
     log.info(f"Packed {len(images)} images in {len(images.counts)} classes into {out}")
+
+
+@app.command()
+def verify(pack: str) -> None:
+    """Check every image of a pack against its checksum."""
+    from reap_ray.common.location import Location
+    from reap_ray.data.packs import verify_pack
+
+    print(f"All {len(verify_pack(Location.of(pack)))} images are as they were packed.")
 
 
 @app.command()
@@ -76,9 +88,10 @@ def prepare(
     any_count: Annotated[bool, typer.Option("--any-count", help="Accept a subset.")] = False,
 ) -> None:
     """Turn a benchmark download into what the default jobs expect."""
-    from reap_ray.common.location import Location
+    from reap_ray.common.location import Location, require_writable
     from reap_ray.data import preparation
 
+    require_writable(Location.of(root))
     for folder in preparation.prepare(
         name, path, Location.of(root), "skip" if skip_bad else "stop", any_count
     ):

@@ -14,6 +14,17 @@ class InputError(ReapError):
     """Bad input: a job file, a path, data or weights. The command exits with code 2."""
 
 
+class DamagedFileError(InputError):
+    """A file that reap_ray stored is no longer as it was written."""
+
+    def __init__(self, file: object, reason: str, fix: str = "Restore it from a copy.") -> None:
+        super().__init__(file, reason, fix)
+        self.file = file
+
+    def __str__(self) -> str:
+        return "{} is damaged ({}). {}".format(*self.args)
+
+
 @contextmanager
 def explained(passing: type[Exception] = ReapError) -> Iterator[None]:
     """Turn any failure into a ReapError, which keeps its text from one process to the next."""

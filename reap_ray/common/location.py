@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pyarrow import fs
 
-from reap_ray.common.errors import InputError, first_line
+from reap_ray.common.errors import DamagedFileError, InputError, first_line
 from reap_ray.common.text import redact
 
 
@@ -81,6 +81,17 @@ class Location:
         names = sorted(info.base_name for info in found)
         return [self / name for name in names if hidden or not name.startswith(".")]
 
+    def subfolders(self) -> list["Location"]:
+        found = self.filesystem.get_file_info(fs.FileSelector(self.path, allow_not_found=True))
+        names = sorted(info.base_name for info in found if not info.is_file)
+        return [self / name for name in names if not name.startswith(".")]
+
+    def file_sizes(self) -> dict[str, int]:
+        """Of every file below this folder, by its relative path."""
+        below = fs.FileSelector(self.path, allow_not_found=True, recursive=True)
+        files = (info for info in self.filesystem.get_file_info(below) if info.is_file)
+        return {posixpath.relpath(info.path, self.path): info.size for info in files}
+
     def make_folder(self) -> None:
         """Before any node looks for it, since NFS remembers a miss. Object stores need none."""
         if self.is_local:
@@ -132,18 +143,22 @@ class Location:
         try:
             return json.loads(self.read_bytes())
         except (ValueError, RecursionError) as error:
-            raise InputError(f"{self} is not valid JSON ({error}). Restore the file.") from None
+            raise DamagedFileError(self, f"it is not valid JSON: {error}") from None
 
-    def write_json(self, value: object) -> None:
-        self.write_bytes(json.dumps(value, indent=1).encode() + b"\n")
+    def write_json(self, value: object, indent: int | None = 1) -> None:
+        self.write_bytes(json.dumps(value, indent=indent).encode() + b"\n")
 
     def read_table(self, columns: list[str] | None = None) -> pa.Table:
         with self.filesystem.open_input_file(self.path) as file:
-            return pq.ParquetFile(file).read(columns)
+            content = pa.BufferReader(file.read_buffer())  # so that a failure below is damage
+        try:
+            return pq.ParquetFile(content, page_checksum_verification=True).read(columns)
+        except (OSError, ValueError, pa.ArrowException) as error:
+            raise DamagedFileError(self, first_line(error)) from None
 
     def write_table(self, table: pa.Table) -> None:
         sink = pa.BufferOutputStream()
-        pq.write_table(table, sink, compression="zstd")
+        pq.write_table(table, sink, compression="zstd", write_page_checksum=True)
         self.write_bytes(sink.getvalue().to_pybytes())
 
     def delete(self) -> None:
@@ -170,3 +185,22 @@ def user_cache() -> Location:
 def require_unused(folder: Location) -> None:
     if folder.exists() and (not folder.is_folder() or folder.children(hidden=True)):
         raise InputError(f"{folder} already exists. Remove it, or choose a new folder.")
+    require_writable(folder)
+
+
+def require_writable(folder: Location, what: str = "the folder") -> None:
+    """Before the work whose result goes there. It leaves nothing behind, not even the folder."""
+    nearest = folder
+    while nearest.is_local and not os.path.lexists(nearest.path):
+        nearest = nearest.parent
+    probe = nearest / f".probe-{uuid.uuid4().hex}"
+    try:
+        probe.write_bytes(b"probe")
+        probe.delete()
+    except OSError as error:
+        reason = error.strerror or first_line(error)
+        if nearest.is_local and not Path(nearest.path).is_dir():
+            reason = f"{nearest} is not a folder"
+        raise InputError(
+            f"Cannot write to {what} {folder}: {reason}. Choose a writable place with free space."
+        ) from None

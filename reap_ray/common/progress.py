@@ -3,6 +3,10 @@
 import logging
 import sys
 import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import NamedTuple
 
 from reap_ray.common.text import duration, redact
 
@@ -23,6 +27,27 @@ def log_to_stderr(level: int = logging.INFO) -> None:
     log.propagate = False
 
 
+class Activity(NamedTuple):
+    label: str
+    done: int
+    total: int
+    eta_seconds: float | None
+    time: float
+
+
+_listener: ContextVar[Callable[[Activity], None] | None] = ContextVar("listener", default=None)
+
+
+@contextmanager
+def progress_to(listener: Callable[[Activity], None] | None) -> Iterator[None]:
+    """Each Progress that is made inside tells `listener` when it starts and whenever it logs."""
+    token = _listener.set(listener)
+    try:
+        yield
+    finally:
+        _listener.reset(token)
+
+
 class Progress:
     """Logs `label done/total` with an ETA, at most once in `every_seconds`."""
 
@@ -30,6 +55,8 @@ class Progress:
         self._label, self._total, self._every_seconds = label, total, every_seconds
         self._done = self._done_at_start = done
         self._started = self._logged = time.monotonic()
+        self._listener = _listener.get()
+        self._tell(None)
 
     def advance(self, count: int = 1, note: str = "") -> None:
         self._done += count
@@ -39,5 +66,11 @@ class Progress:
             return
         self._logged = now
         seconds_each = (now - self._started) / (self._done - self._done_at_start)
-        eta = duration(seconds_each * max(0, self._total - self._done))
-        log.info(f"{self._label} {self._done}/{self._total}{', ' if note else ''}{note}, ETA {eta}")
+        eta = seconds_each * max(0, self._total - self._done)
+        notes = ", ".join(filter(None, [note, f"ETA {duration(eta)}"]))
+        log.info(f"{self._label} {self._done}/{self._total}, {notes}")
+        self._tell(eta)
+
+    def _tell(self, eta: float | None) -> None:
+        if self._listener and self._total:
+            self._listener(Activity(self._label, self._done, self._total, eta, time.time()))

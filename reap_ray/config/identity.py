@@ -4,7 +4,7 @@ Stored runs and caches are named by hashes of these keys. So a key that format 1
 when it is not at its default, and adding a key changes no stored name.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from pydantic.fields import FieldInfo
@@ -81,15 +81,16 @@ def section_recipe(job: Job, section: str) -> dict[str, Any]:
     }
 
 
-def recipe_differences(stored: Job, wanted: Job) -> list[str]:
-    """The changes that forbid resuming `stored` as `wanted`."""
-    before, after = flatten(stored), flatten(wanted)
+def recipe_differences(before: Mapping[str, Any], after: Mapping[str, Any]) -> list[str]:
+    """The changes between two recipes that forbid a resume, whatever work has been done."""
+
+    def value(recipe: Mapping[str, Any], key: str) -> Any:
+        return recipe.get(key, FIELDS[key].default if key in FIELDS else None)
+
     return [
-        f"{key}: {before.get(key)} -> {after.get(key)}"
+        f"{key}: {value(before, key)} -> {value(after, key)}"
         for key in dict.fromkeys([*before, *after])
-        if role_of(key) is not Role.OPERATES
-        and before.get(key) != after.get(key)
-        and not (grows(key) and after[key] > before[key])
+        if value(before, key) != value(after, key) and not (key in FIELDS and grows(key))
     ]
 
 

@@ -10,6 +10,7 @@ from pydantic import ValidationError
 from reap_ray.common.errors import InputError, did_you_mean, name_some
 from reap_ray.common.text import redact, slug
 from reap_ray.config.fields import Section
+from reap_ray.config.limits import within_limits
 from reap_ray.config.schema import Job
 from reap_ray.config.yaml_text import MAX_DEPTH, parse_yaml, read_yaml
 
@@ -52,7 +53,7 @@ def load_job(name: str | Path, overrides: Iterable[str] = ()) -> Job:
     values.setdefault("name", slug(path.stem))
     for key, value in parse_overrides(overrides):
         _assign(values, key, value)
-    return validate_job(values)
+    return within_limits(validate_job(values))
 
 
 def own_keys(name: str | Path | None, overrides: Iterable[str] = ()) -> list[str]:
@@ -72,7 +73,7 @@ def with_values(job: Job, changes: Mapping[str, Any] | Iterable[tuple[str, Any]]
     values = job.model_dump()
     for key, value in changes.items() if isinstance(changes, Mapping) else changes:
         _assign(values, key, value)
-    return validate_job(values)
+    return within_limits(validate_job(values))
 
 
 def parse_overrides(overrides: Iterable[str]) -> list[tuple[str, Any]]:

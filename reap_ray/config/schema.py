@@ -100,6 +100,8 @@ class SweepConfig(Section):
     """ASHA keeps one trial in this many at each rung."""
     select_on_target: Scores[Text | None] = None
     """Choose the winner on this target instead of `data.val`. Marks every result."""
+    keep_checkpoints: Operates[Literal["winner", "all"]] = "winner"
+    """Whose last checkpoint outlasts the sweep. More epochs retrain the others from the start."""
     max_concurrent: Operates[PositiveInt | Auto] = "auto"
     """Trials at a time. Auto: as many as the cluster holds now."""
 

@@ -9,6 +9,7 @@ from PIL import Image, ImageDraw
 
 from reap_ray.common.errors import InputError
 from reap_ray.common.location import Location
+from reap_ray.common.seal import is_sealed_and_whole, write_seal
 
 PREFIX = "demo:"
 _SIDE = 64
@@ -50,11 +51,10 @@ def write_demo(name: str, cache: Location) -> Location:
     if name not in makers:
         raise InputError(f"There is no {name}. The demo sets are {', '.join(makers)}.")
     folder = cache / "demo" / name.removeprefix(PREFIX)
-    finished = folder / ".finished"
-    if not finished.exists():
+    if not is_sealed_and_whole(folder):
         for number, (class_name, image) in enumerate(makers[name]()):
             buffer = io.BytesIO()
             image.save(buffer, format="PNG")
             (folder / class_name / f"{number:04d}.png").write_bytes(buffer.getvalue())
-        finished.write_bytes(b"")
+        write_seal(folder, folder.file_sizes())
     return folder

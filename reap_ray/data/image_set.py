@@ -1,6 +1,7 @@
 """The one table behind every layout."""
 
 import hashlib
+import zlib
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -12,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from PIL import Image
 
-from reap_ray.common.errors import InputError, first_line, name_some
+from reap_ray.common.errors import DamagedFileError, InputError, first_line, name_some
 from reap_ray.common.location import Location
 from reap_ray.data.decoding import DEFAULT_MAPPING, decode
 from reap_ray.data.pixels.raster import BadImageError
@@ -29,9 +30,17 @@ SCHEMA = pa.schema(
         "digest": pa.binary(DIGEST_BYTES),  # of the decoded pixels
         "width": pa.int32(),
         "height": pa.int32(),
+        "crc32": pa.uint32(),  # of the encoded image; packs of format 1 lack it
     }
 )
+REPACK = "Copy the pack again, or repair it with `reap data pack` from the original images."
 _REMOTE_READS_AT_ONCE = 16
+
+
+def pixel_digest(image: Image.Image) -> bytes:
+    hasher = hashlib.sha256(repr(image.size).encode())
+    hasher.update(image.tobytes())
+    return hasher.digest()[:DIGEST_BYTES]
 
 
 class Skipped(NamedTuple):
@@ -121,28 +130,51 @@ class ImageSet:
         return replace(self.home, path=self.table["file"][index].as_py())
 
     def encoded(self, index: int) -> bytes:
+        """Like `images`, it refuses any pixels but those that the fingerprint stands for."""
+        data = self._read(index)
+        if not self._is_unchanged(index, data):
+            self._decoded(index, data)
+        return data
+
+    def images(self, indices: Sequence[int]) -> Iterator[Image.Image]:
+        """Decoded one at a time, so that a batch of large photos never sits in memory."""
+        for index, data in zip(indices, self._read_all(indices), strict=True):
+            yield self._decoded(index, data)
+
+    def _read(self, index: int) -> bytes:
         offset, length = (self.table[column][index].as_py() for column in ("offset", "length"))
         try:
             return self.file(index).read_bytes(offset, length)
         except FileNotFoundError as error:
             raise self._changed(index, first_line(error)) from None
 
-    def images(self, indices: Sequence[int]) -> Iterator[Image.Image]:
-        """Decoded one at a time, so that a batch of large photos never sits in memory."""
-        for index, data in zip(indices, self._read_all(indices), strict=True):
-            try:
-                yield decode(data, self.pixels)
-            except BadImageError as error:
-                raise self._changed(index, str(error)) from None
-
     def _read_all(self, indices: Sequence[int]) -> Iterator[bytes]:
         if self.home.is_local:
-            yield from map(self.encoded, indices)
+            yield from map(self._read, indices)
             return
         with ThreadPoolExecutor(_REMOTE_READS_AT_ONCE) as pool:
-            yield from pool.map(self.encoded, indices)
+            yield from pool.map(self._read, indices)
+
+    def _is_unchanged(self, index: int, data: bytes) -> bool:
+        """By its bytes, which are far quicker to check than its pixels."""
+        has_checksums = "crc32" in self.table.schema.names
+        return has_checksums and zlib.crc32(data) == self.table["crc32"][index].as_py()
+
+    def _decoded(self, index: int, data: bytes) -> Image.Image:
+        try:
+            image = decode(data, self.pixels)
+        except BadImageError as error:
+            raise self._changed(index, str(error)) from None
+        digest = self.table["digest"][index].as_py()
+        if not self._is_unchanged(index, data) and pixel_digest(image) != digest:
+            raise self._changed(index, "its pixels differ")
+        return image
 
     def _changed(self, index: int, reason: str) -> InputError:
+        if self.layout == "pack":
+            name = self.table["name"][index].as_py()
+            return DamagedFileError(self.file(index), f"{name}: {reason}", REPACK)
         return InputError(
-            f"{self.file(index)} changed after it was checked: {reason}. Restore it and run again."
+            f"{self.file(index)} changed after it was checked: {reason}. Restore it and run again. "
+            "If the change was meant, `touch` the file and start a new run."
         )

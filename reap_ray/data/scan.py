@@ -1,7 +1,8 @@
 """Decode every image once, in parallel, to find damage early and to hash the pixels."""
 
-import hashlib
 import os
+import time
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
@@ -11,12 +12,12 @@ import numpy as np
 import pyarrow as pa
 from PIL import Image
 
-from reap_ray.common.errors import name_some
+from reap_ray.common.errors import DamagedFileError, name_some
 from reap_ray.common.keys import content_key
 from reap_ray.common.location import Location
-from reap_ray.common.progress import Progress
+from reap_ray.common.progress import Progress, log
 from reap_ray.data.decoding import read_pixels, upright_rgb
-from reap_ray.data.image_set import DIGEST_BYTES, SCHEMA, Skipped
+from reap_ray.data.image_set import SCHEMA, Skipped, pixel_digest
 from reap_ray.data.layouts.listing import Record
 from reap_ray.data.pixels.ranges import Extent, common_range, extent_of
 from reap_ray.data.pixels.raster import BadImageError, Raster
@@ -24,6 +25,7 @@ from reap_ray.runs.data_summary import PixelMapping
 
 _VERSION = 2
 _CHUNK = 512
+_SAVE_SECONDS = 5
 _FLAT_BELOW = 12  # levels of 255
 
 
@@ -46,6 +48,7 @@ class _Finding(NamedTuple):
     scaled_by: str | None = None
     """The mapping under which a deep image got its digest."""
     problem: str | None = None
+    crc32: int | None = None
 
 
 def scan(
@@ -82,10 +85,13 @@ class _Findings:
     def __init__(self, file: Location, origin: Location) -> None:
         self._file, self._origin, self._changed = file, origin, False
         self._known: dict[str, _Finding] = {}
-        with suppress(OSError, pa.ArrowException):
-            for row in file.read_table().to_pylist():
-                identity = row.pop("identity")
-                self._known[identity] = _Finding(**row)
+        self._save_at = time.monotonic() + _SAVE_SECONDS
+        try:
+            with suppress(OSError):
+                rows = file.read_table().to_pylist()
+                self._known = {row.pop("identity"): _Finding(**row) for row in rows}
+        except (DamagedFileError, KeyError, TypeError):
+            log.warning(f"{file} was damaged, so the images of {origin} are checked again.")
 
     def __contains__(self, record: Record) -> bool:
         return _identity(record) in self._known
@@ -104,14 +110,18 @@ class _Findings:
                     zip(map(_identity, chunk), pool.map(examine, chunk), strict=True)
                 )
                 progress.advance(len(chunk))
+                if time.monotonic() > self._save_at:
+                    self.save()
 
     def save(self) -> None:
         if not self._changed:
             return
-        known = self._known.items()
+        started, known = time.monotonic(), self._known.items()
         good = [{"identity": key, **found._asdict()} for key, found in known if not found.problem]
         with suppress(OSError):  # a read-only cache costs time, nothing else
             self._file.write_table(pa.Table.from_pylist(good))
+        # An interrupted scan keeps its progress, for a twentieth of its time at most.
+        self._save_at = time.monotonic() + max(_SAVE_SECONDS, 20 * (time.monotonic() - started))
 
 
 def _identity(record: Record) -> str:
@@ -121,7 +131,8 @@ def _identity(record: Record) -> str:
 def _examine(record: Record, pixels: PixelMapping, only_measure: bool) -> _Finding:
     """`only_measure` leaves a deep image without a digest."""
     try:
-        read = read_pixels(record.location.read_bytes(record.offset, record.length), pixels)
+        data = record.location.read_bytes(record.offset, record.length)
+        read = read_pixels(data, pixels)
     except FileNotFoundError:
         return _Finding(problem="missing")
     except (BadImageError, PermissionError) as error:
@@ -132,10 +143,9 @@ def _examine(record: Record, pixels: PixelMapping, only_measure: bool) -> _Findi
         if only_measure:
             return _Finding(extent=extent)
     image = upright_rgb(read, pixels)
-    hasher = hashlib.sha256(repr(image.size).encode())
-    hasher.update(image.tobytes())
     return _Finding(
-        digest=hasher.digest()[:DIGEST_BYTES],
+        digest=pixel_digest(image),
+        crc32=zlib.crc32(data),
         width=image.width,
         height=image.height,
         contrast=_contrast(image),

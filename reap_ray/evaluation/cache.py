@@ -1,17 +1,44 @@
 """Features and episode predictions, cached under keys of everything that decides them."""
 
+import json
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import torch
 from torch import Tensor
 
+from reap_ray.common.errors import DamagedFileError, ReapError
 from reap_ray.common.location import Location
 
 VERSION = 1
 """Part of every key. Raise it when a change to the code changes what would be stored."""
+
+
+class DamagedEntryError(ReapError):
+    """Part of the cache was damaged, and has been deleted so that it can be computed again."""
+
+
+@contextmanager
+def discarding_if_damaged(entry: Location) -> Iterator[None]:
+    try:
+        yield
+    except (DamagedFileError, FileNotFoundError, KeyError, ValueError, AttributeError):
+        entry.delete()
+        raise DamagedEntryError(f"{entry} was damaged, and has to be computed again.") from None
+
+
+def write_note(file: Location, value: object) -> None:
+    """A small JSON value, inside Parquet for the sake of its checksum."""
+    file.write_table(pa.table({"json": [json.dumps(value)]}))
+
+
+def read_note(file: Location) -> Any:
+    return json.loads(file.read_table()["json"][0].as_py())
 
 
 @dataclass(frozen=True)
@@ -54,12 +81,21 @@ class RowStore:
         parts, filled = [], 0
         for rows, file in self._files():
             if rows.start <= filled < min(rows.stop, count):
-                flat = _flat(file.read_table()["values"].combine_chunks())
-                parts.append(flat.reshape(len(rows), -1)[filled - rows.start :])
+                with discarding_if_damaged(file):
+                    column = file.read_table()["values"].combine_chunks()
+                    values = _flat(column).reshape(len(rows), _width(column))
+                parts.append(values[filled - rows.start :])
                 filled = rows.stop
         if filled < count:
-            raise FileNotFoundError(f"{self.folder} lacks row {filled}; run the job again.")
+            raise DamagedEntryError(
+                f"{self.folder} lost row {filled}, which has to be computed again."
+            )
         return torch.from_numpy(np.concatenate(parts)[:count])
+
+
+def _width(column: pa.Array) -> int:
+    kind = column.type
+    return int(kind.byte_width if pa.types.is_fixed_size_binary(kind) else kind.list_size)
 
 
 def _flat(column: pa.Array) -> np.ndarray:

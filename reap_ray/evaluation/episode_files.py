@@ -4,12 +4,14 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import torch
 from torch import Tensor
 
 from reap_ray.data.image_set import ImageSet
 from reap_ray.evaluation.episodes import Episodes
 
 FORMAT = 1
+_MOST_CLASSES_IN_A_MATRIX = 200
 
 
 def episode_table(images: ImageSet, episodes: Episodes, predictions: Tensor) -> pa.Table:
@@ -32,16 +34,25 @@ def episode_table(images: ImageSet, episodes: Episodes, predictions: Tensor) -> 
 
 
 def class_summary(images: ImageSet, episodes: Episodes, predictions: Tensor) -> dict[str, Any]:
-    """`confusion[i][j]` counts the queries of class i that were called j."""
+    """Each of `cells` is [i, j, how many queries of class i were called j], if any were.
+
+    For few classes, `confusion[i][j]` holds the same counts as a matrix.
+    """
     count = len(images.counts)
     true, called = (
-        episodes.classes.gather(1, ways) for ways in (episodes.query_labels, predictions)
+        episodes.classes.gather(1, ways).flatten() for ways in (episodes.query_labels, predictions)
     )
-    confusion = (true * count + called).flatten().bincount(minlength=count**2).view(count, count)
-    rows = confusion.tolist()
-    return {
+    pairs, totals = (true * count + called).unique(return_counts=True)
+    asked, right = (
+        each.bincount(minlength=count).tolist() for each in (true, true[true == called])
+    )
+    summary = {
         "format": FORMAT,
         "classes": images.classes,
-        "accuracy": [100 * row[i] / sum(row) if any(row) else None for i, row in enumerate(rows)],
-        "confusion": rows,
+        "accuracy": [100 * k / n if n else None for k, n in zip(right, asked, strict=True)],
+        "cells": torch.stack([pairs // count, pairs % count, totals], dim=1).tolist(),
     }
+    if count <= _MOST_CLASSES_IN_A_MATRIX:
+        matrix = totals.new_zeros(count**2).index_put_((pairs,), totals)
+        summary["confusion"] = matrix.view(count, count).tolist()
+    return summary

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from reap_ray.backbones.backbone import Backbone
 from reap_ray.common.devices import torch_threads
+from reap_ray.common.errors import ReapError
 from reap_ray.common.keys import content_key
 from reap_ray.common.location import Location
 from reap_ray.common.progress import Progress, log
@@ -22,7 +23,13 @@ from reap_ray.config.schema import Job
 from reap_ray.config.settings import Setting
 from reap_ray.data.image_set import ImageSet
 from reap_ray.evaluation import cache
-from reap_ray.evaluation.cache import RowStore
+from reap_ray.evaluation.cache import (
+    DamagedEntryError,
+    RowStore,
+    discarding_if_damaged,
+    read_note,
+    write_note,
+)
 from reap_ray.evaluation.episodes import Episodes, sample_episodes, spec_of
 from reap_ray.evaluation.feature_cache import FeatureStore, read_features
 from reap_ray.evaluation.frozen import mean_part_weights, predict_frozen
@@ -65,14 +72,20 @@ def cache_of(job: Job) -> Location:
 
 def score(job: Job, wanted: Sequence[WeightsOnSet], executor: Executor) -> list[list[Outcome]]:
     """For each of `wanted`, an outcome per shot count and setting."""
-    fill_cache(job, wanted, executor)
-    labels = _labels({each.path for each in wanted})
-    return [
-        list(_Scorer(job, each, executor.device).outcomes(labels[each.path])) for each in wanted
-    ]
+    labels, damage = _labels({each.path for each in wanted}), set()
+    while True:
+        try:
+            _fill_cache(job, wanted, executor)
+            scorers = (_Scorer(job, each, executor.device) for each in wanted)
+            return [list(scorer.outcomes(labels)) for scorer in scorers]
+        except DamagedEntryError as error:
+            if str(error) in damage:
+                raise ReapError(f"{error} It was damaged twice, so check the disk.") from None
+            damage.add(str(error))
+            log.warning(str(error))
 
 
-def fill_cache(job: Job, wanted: Sequence[WeightsOnSet], executor: Executor) -> None:
+def _fill_cache(job: Job, wanted: Sequence[WeightsOnSet], executor: Executor) -> None:
     # Two entries can coincide, as a target listed under two names does.
     distinct = {(each.backbone.fingerprint, each.images.fingerprint): each for each in wanted}
     scorers = [_Scorer(job, each, executor.device) for each in distinct.values()]
@@ -110,6 +123,7 @@ class _Scorer:
         self._key = (cache.VERSION, self._backbone.fingerprint, self._images.fingerprint, device)
         self._stores = {view: self._feature_store(view) for view in VIEWS[job.eval.views]}
         self._tuned = [setting for setting in job.eval.settings if setting.tunes]
+        self._is_layered = job.eval.readout == "layers"
         self._frozen = [setting for setting in job.eval.settings if not setting.tunes]
 
     def _feature_store(self, view: View) -> FeatureStore:
@@ -119,7 +133,7 @@ class _Scorer:
     def _part_weights(self, shots: int) -> Location:
         job = self._job
         deciding = (spec_of(job, shots).key(self._images), job.eval.readout, job.eval.views)
-        return cache_of(job) / "episodes" / content_key(self._key, deciding) / "part-weights.json"
+        return cache_of(job) / "episodes" / content_key(self._key, deciding) / "weights.parquet"
 
     def _predictions(self, shots: int, setting: Setting) -> RowStore:
         job = self._job
@@ -170,22 +184,23 @@ class _Scorer:
         """In this process: thousands of episodes take less time than starting a worker."""
         job, images = self._job, self._images
         # Read only if some episodes are missing, and freed before the next set's are read.
-        features = functools.cache(lambda: read_features(list(self._stores.values()), len(images)))
+        stores, layered = list(self._stores.values()), self._is_layered
+        features = functools.cache(lambda: read_features(stores, len(images), layered))
         with torch_threads(1):
             for shots, setting in product(job.eval.shots, self._frozen):
                 spec, predictions = spec_of(job, shots), self._predictions(shots, setting)
+                if layered and not (file := self._part_weights(shots)).exists():
+                    first = sample_episodes(images, spec, range(_EPISODES_FOR_PART_WEIGHTS))
+                    write_note(file, mean_part_weights(features(), first))
                 for rows in predictions.missing(job.eval.episodes, _FROZEN_EPISODES_PER_SHARD):
-                    if features().is_layered and not (file := self._part_weights(shots)).exists():
-                        first = sample_episodes(images, spec, range(_EPISODES_FOR_PART_WEIGHTS))
-                        file.write_json(mean_part_weights(features(), first))
                     episodes, head = sample_episodes(images, spec, rows), load_head(job.eval)
                     ways = predict_frozen(features(), episodes, head, setting.transductive)
                     predictions.write(rows, ways.short())
 
-    def outcomes(self, label: str) -> Iterator[Outcome]:
+    def outcomes(self, labels: dict[str, str]) -> Iterator[Outcome]:
         for shots in self._job.eval.shots:
             for setting in self._job.eval.settings:
-                yield self._outcome(label, shots, setting)
+                yield self._outcome(labels[self._path], shots, setting)
 
     def _outcome(self, label: str, shots: int, setting: Setting) -> Outcome:
         job, images = self._job, self._images
@@ -193,7 +208,10 @@ class _Scorer:
         episodes = sample_episodes(images, spec, range(count))
         predictions = self._predictions(shots, setting).read(count).long()
         accuracy = estimate(episodes.accuracies(predictions).numpy())
-        shares = self._part_weights(shots)
+        shares = None
+        if self._is_layered and not setting.tunes:
+            with discarding_if_damaged(file := self._part_weights(shots)):
+                shares = read_note(file)
         row = ResultRow(
             target=redact(self._path),
             label=label,
@@ -205,7 +223,7 @@ class _Scorer:
             readout=job.eval.readout,
             views=job.eval.views,
             imbalance=job.eval.imbalance,
-            part_weights=shares.read_json() if not setting.tunes and shares.exists() else None,
+            part_weights=shares,
             weights=self._backbone.origin.weights,
             weights_fingerprint=self._backbone.fingerprint,
             episodes=count,

@@ -11,7 +11,8 @@ from reap_ray.analysis.comparison import (
     measure_model,
     sample_domains,
 )
-from reap_ray.backbones.backbone import Backbone, pack_tensors, unpack_tensors
+from reap_ray.backbones.backbone import Backbone
+from reap_ray.backbones.tensor_files import pack_tensors, unpack_tensors
 from reap_ray.common.figures import png_bytes
 from reap_ray.common.location import Location
 from reap_ray.config.schema import Job

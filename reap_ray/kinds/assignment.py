@@ -7,6 +7,7 @@ from statistics import fmean
 from typing import Protocol
 
 from reap_ray.backbones.encoder import Encoder
+from reap_ray.common.progress import progress_to
 from reap_ray.config.schema import Job
 from reap_ray.evaluation.shards import Executor
 from reap_ray.evaluation.validation import validation_accuracy
@@ -34,17 +35,18 @@ class Assignment:
         report: Callable[[dict[str, float]], None] | None = None,
     ) -> None:
         validate = partial(self._validate, group, max(1, decode_processes))
-        train(
-            self.job,
-            self.inputs.backbone,
-            self.inputs.sets[self.job.data.source],
-            self.run,
-            group,
-            until_epoch=self.until_epoch,
-            validate=validate if self.job.data.val_sets else None,
-            decode_processes=decode_processes,
-            report=report,
-        )
+        with progress_to(self.run.note_activity if group.is_first else None):
+            train(
+                self.job,
+                self.inputs.backbone,
+                self.inputs.sets[self.job.data.source],
+                self.run,
+                group,
+                until_epoch=self.until_epoch,
+                validate=validate if self.job.data.val_sets else None,
+                decode_processes=decode_processes,
+                report=report,
+            )
 
     def _validate(self, group: Group, threads: int, encoder: Encoder) -> float:
         job, share = self.job, slice(group.rank, None, group.size)

@@ -2,19 +2,13 @@
 
 from collections.abc import Iterator
 
-import torch
-
 from reap_ray.analysis.preview import preview_perturbation
 from reap_ray.common.errors import explained
 from reap_ray.common.text import redact
-from reap_ray.config.schema import Job
 from reap_ray.data.overview import what_was_read
-from reap_ray.kinds.inputs import Inputs
 from reap_ray.kinds.plugin_checks import try_plugins
 from reap_ray.kinds.preflight import PreparedJob
 from reap_ray.kinds.source import describe_perturbation
-from reap_ray.training.group import Group
-from reap_ray.training.sampling import SourceBatches
 
 
 def plan_lines(prepared: PreparedJob) -> Iterator[tuple[str, str]]:
@@ -35,7 +29,7 @@ def plan_lines(prepared: PreparedJob) -> Iterator[tuple[str, str]]:
         yield "Data", f"{redact(path)}: {counts}"
         yield from (("", line) for line in details)
     if first.trains:
-        steps, size = steps_per_epoch(first, inputs), first.train.batch_size
+        steps, size = inputs.steps_per_epoch(first), first.train.batch_size
         yield "Training", f"{first.train.epochs} epoch(s) of {steps} steps of {size}"
         if preview := preview_perturbation(first, inputs.backbone, inputs.sets[first.data.source]):
             yield "Perturbation", describe_perturbation(preview)
@@ -47,8 +41,3 @@ def plan_lines(prepared: PreparedJob) -> Iterator[tuple[str, str]]:
     if prepared.resources:
         yield "Resources", prepared.resources
     yield "Tracker", f"{prepared.store}, experiment '{job.tracking.experiment}'"
-
-
-def steps_per_epoch(job: Job, inputs: Inputs) -> int:
-    source, size = inputs.sets[job.data.source], inputs.backbone.architecture.image_size
-    return SourceBatches(source, job, size, Group(torch.device("cpu"))).steps_per_epoch

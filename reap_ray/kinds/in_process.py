@@ -11,7 +11,7 @@ from reap_ray.config.schema import Job
 from reap_ray.evaluation.shards import InProcess
 from reap_ray.kinds.assignment import Assignment, StageExecutor
 from reap_ray.kinds.platform import SharedPlaces
-from reap_ray.kinds.trial import Round, advance
+from reap_ray.kinds.trial import Round, TrialProgress, advance
 from reap_ray.training.group import Group
 
 
@@ -39,5 +39,7 @@ class ThisProcess:
         return _BothStages(local_device(job.scaling.device).type)
 
     def run_trials(self, trials: Round) -> None:
+        progress = TrialProgress(trials.sweep)
         for group in trials.groups:
             advance(trials, group, 0, self.executor)
+            progress.ended(job.name for job in group.jobs)

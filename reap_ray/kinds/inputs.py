@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+import torch
+
 from reap_ray.analysis.comparison import check_analysable
 from reap_ray.backbones.backbone import Backbone
 from reap_ray.common.errors import InputError, name_some
@@ -17,6 +19,8 @@ from reap_ray.evaluation.scoring import cache_of
 from reap_ray.methods import check_backbone
 from reap_ray.runs.description import InputIdentity
 from reap_ray.tracking.store import load_any_backbone
+from reap_ray.training.group import Group
+from reap_ray.training.sampling import SourceBatches
 
 
 def validation_paths(job: Job, scores_val: bool) -> list[str]:
@@ -40,6 +44,10 @@ class Inputs:
     @property
     def backbone(self) -> Backbone:
         return next(iter(self.backbones.values()))
+
+    def steps_per_epoch(self, job: Job) -> int:
+        source, size = self.sets[job.data.source], self.backbone.architecture.image_size
+        return SourceBatches(source, job, size, Group(torch.device("cpu"))).steps_per_epoch
 
     def identity(self) -> InputIdentity:
         return InputIdentity(

@@ -4,16 +4,19 @@ from contextlib import suppress
 from functools import partial
 
 from reap_ray.common.errors import ReapError, explained
-from reap_ray.common.progress import log
+from reap_ray.common.location import require_writable
+from reap_ray.common.progress import log, progress_to
 from reap_ray.config.schema import Job
 from reap_ray.kinds.analyze import run_analysis
+from reap_ray.kinds.healing import heal
 from reap_ray.kinds.platform import Platform
-from reap_ray.kinds.preflight import PreparedJob, preflight, require_writable
-from reap_ray.kinds.signals import until_signalled
+from reap_ray.kinds.preflight import PreparedJob, preflight
+from reap_ray.kinds.signals import exit_at_once, until_signalled
 from reap_ray.kinds.source import SourceRun
 from reap_ray.kinds.sweep import run_sweep
 from reap_ray.kinds.trial import Sweep
 from reap_ray.runs import resuming
+from reap_ray.runs.damage import finish
 from reap_ray.runs.folder import RunFolder
 from reap_ray.runs.locking import exclusive
 from reap_ray.runs.status import State
@@ -23,8 +26,10 @@ from reap_ray.tracking.mirror import Mirror
 
 def run_on(platform: Platform, job: Job, *, fresh: bool = False) -> RunFolder:
     run = RunFolder.of(job)
-    require_writable(run.location.parent)
-    with exclusive(run):
+    require_writable(run.location.parent, "the storage")
+    with exclusive(run, partial(_give_way, run)):
+        if not fresh:
+            heal(job, run)
         prepared = preflight(job, platform, fresh)
         mirror = Mirror(prepared.store, run)
         if prepared.resources is None:
@@ -46,18 +51,22 @@ def _run_to_an_end(prepared: PreparedJob, platform: Platform, mirror: Mirror) ->
     resuming.begin(job, run, prepared.identity(), prepared.plugins, selected_on_target=marked)
     mirror.start()
     try:
-        until_signalled(partial(_run_kind, prepared, platform), partial(_stop, run, mirror))
+        until_signalled(partial(_run_watched, prepared, platform), partial(_stop, run, mirror))
     except ReapError as error:
         with suppress(OSError):
             _end_all(run, "failed", str(error))
         raise
     else:
-        run.set_state("finished")
+        finish(run)
     finally:
         mirror.close()
 
 
-@explained()
+def _run_watched(prepared: PreparedJob, platform: Platform) -> None:
+    with explained(), progress_to(prepared.run.note_activity):
+        _run_kind(prepared, platform)
+
+
 def _run_kind(prepared: PreparedJob, platform: Platform) -> None:
     job, run, (_, inputs) = prepared.job, prepared.run, prepared.trials[0]
     platform.wait_for_workers(prepared.shared_places())
@@ -75,6 +84,11 @@ def _stop(run: RunFolder, mirror: Mirror) -> None:
     log.info("Stopped. Run the same command to resume.")
     _end_all(run, "stopped")
     mirror.mark_stopped()
+
+
+def _give_way(run: RunFolder) -> None:
+    log.warning(f"Another job took over {run} while this one could not reach it, so this one ends.")
+    exit_at_once()
 
 
 def _end_all(run: RunFolder, state: State, error: str | None = None) -> None:

@@ -1,20 +1,21 @@
 """Every check that can fail a job before it starts, cheapest first."""
 
-import uuid
 from dataclasses import dataclass
 from pathlib import Path
 
-from reap_ray.common.errors import InputError, first_line
-from reap_ray.common.location import Location
+from reap_ray.common.errors import InputError
+from reap_ray.common.location import require_writable
 from reap_ray.common.progress import log
 from reap_ray.config.identity import has_grown
 from reap_ray.config.schema import Job
 from reap_ray.config.trials import representative_trials, scores_validation
 from reap_ray.data import demo
 from reap_ray.data.opening import check_path
+from reap_ray.kinds.done_work import require_room_for_done_trials, require_room_for_done_work
 from reap_ray.kinds.inputs import InputLoader, Inputs, data_paths
 from reap_ray.kinds.platform import Platform, SharedPlaces
 from reap_ray.kinds.plugin_checks import check_plugins
+from reap_ray.kinds.trial import Sweep
 from reap_ray.runs import resuming
 from reap_ray.runs.description import InputIdentity
 from reap_ray.runs.folder import RunFolder
@@ -59,9 +60,9 @@ def preflight(job: Job, platform: Platform, fresh: bool = False) -> PreparedJob:
     _check_paths(job, jobs)
 
     run, store = RunFolder.of(job), Store.of(job)
-    require_writable(run.location.parent)
+    require_writable(run.location.parent, "the storage")
     resumes = run.exists and not fresh
-    if resumes or not run.exists:
+    if resumes or not run.was_begun:
         resuming.require_same_recipe(job, run)
     resources = None if resumes and _is_finished(job, run) else platform.plan(job, jobs, plugins)
 
@@ -78,6 +79,10 @@ def preflight(job: Job, platform: Platform, fresh: bool = False) -> PreparedJob:
     )
     if resumes:
         resuming.require_same_inputs(prepared.identity(), run)
+        if job.kind == "sweep":
+            require_room_for_done_trials(Sweep(job, run, loader))
+        else:
+            require_room_for_done_work(*trials[0], run)
         resuming.warn_of_changed_code(run, plugins)
     try:
         store.open()
@@ -109,18 +114,8 @@ def _check_paths(job: Job, trials: list[Job]) -> None:
         log.info("This is a demo on small built-in data. Its scores say nothing about the method.")
 
 
-def require_writable(storage: Location) -> None:
-    probe = storage / f".probe-{uuid.uuid4().hex}"
-    try:
-        probe.write_bytes(b"probe")
-        probe.delete()
-    except OSError as error:
-        raise InputError(
-            f"Cannot write to the storage {storage}: {first_line(error)}. Set storage to a "
-            "writable folder or bucket with free space."
-        ) from None
-
-
 def _is_finished(job: Job, run: RunFolder) -> bool:
-    has_failed_trials = any(trial.state == "failed" for trial in run.trials())
-    return run.state == "finished" and not has_grown(run.read_job(), job) and not has_failed_trials
+    if run.state != "finished" or has_grown(run.read_job(), job):
+        return False
+    trials = (RunFolder(run / "trials" / each.name) for each in run.results.trials)
+    return all(trial.exists and trial.state in ("finished", "pruned") for trial in trials)

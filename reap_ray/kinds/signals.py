@@ -11,6 +11,8 @@ from typing import NoReturn
 
 import psutil
 
+from reap_ray.common.scratch import remove_scratch_folders
+
 _STOPS = (signal.SIGINT, signal.SIGTERM)
 
 
@@ -29,7 +31,7 @@ def until_signalled(work: Callable[[], None], on_stop: Callable[[], None]) -> No
         for stop in _STOPS:
             signal.signal(stop, signal.SIG_IGN)
         on_stop()
-        _exit_with_children()
+        exit_at_once()
 
     earlier = [signal.signal(number, handle) for number in _STOPS]
     threading.Thread(target=run, daemon=True).start()
@@ -42,9 +44,10 @@ def until_signalled(work: Callable[[], None], on_stop: Callable[[], None]) -> No
             signal.signal(number, handler)
 
 
-def _exit_with_children() -> NoReturn:
+def exit_at_once() -> NoReturn:
     """A cluster's workers end with their driver, but an embedded Ray would wait a minute for it."""
     for child in psutil.Process().children(recursive=True):
         with suppress(psutil.NoSuchProcess):
             child.kill()
+    remove_scratch_folders()
     os._exit(1)

@@ -34,15 +34,16 @@ class SourceRun:
 
     def train(self, until_epoch: int) -> None:
         job, inputs, sheet = self.job, self.inputs, self.run / "figures" / "selection.png"
-        assignment = Assignment(job, inputs, self.run, until_epoch)
-        if not job.trains or assignment.is_done:
+        if not job.trains:
             return
         source = inputs.sets[job.data.source]
         if not sheet.exists() and (preview := preview_perturbation(job, inputs.backbone, source)):
             log.info(f"Perturbation of {job.name}: {describe_perturbation(preview)}")
             sheet.write_bytes(png_bytes(preview.sheet()))
-        (self.run / "checkpoints").make_folder()
-        self.executor.train(assignment)
+        if not (assignment := Assignment(job, inputs, self.run, until_epoch)).is_done:
+            for name in ("checkpoints", "curves"):
+                (self.run / name).make_folder()
+            self.executor.train(assignment)
 
     def score(self, scores_val: bool = False) -> Results:
         """The final weights, and after training the starting ones too, on the same episodes."""
@@ -84,7 +85,7 @@ class SourceRun:
         (self.run / f"{stem}.parquet").write_table(episode_table(*parts))
         if section == "results":
             summary = class_summary(*parts)
-            (self.run / f"{stem}-classes.json").write_json(summary)
+            (self.run / f"{stem}-classes.json").write_json(summary, indent=None)
             figure = confusion_figure(summary, f"{row.label}, {row.shots}-shot, {row.setting}")
             (self.run / f"{stem}-confusion.png").write_bytes(png_bytes(figure))
         return row.updated(episodes_file=f"{stem}.parquet")

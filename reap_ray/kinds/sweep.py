@@ -5,8 +5,7 @@ from reap_ray.common.keys import content_key
 from reap_ray.common.progress import log
 from reap_ray.config.identity import scoring_recipe, training_recipe
 from reap_ray.config.schema import Job
-from reap_ray.config.trials import fixed_points, trial_jobs
-from reap_ray.evaluation.scoring import WeightsOnSet, fill_cache
+from reap_ray.evaluation.scoring import WeightsOnSet, score
 from reap_ray.kinds.platform import Platform
 from reap_ray.kinds.trial import Round, Sweep, TrialGroup
 from reap_ray.kinds.winner import conclude
@@ -14,7 +13,7 @@ from reap_ray.kinds.winner import conclude
 
 def run_sweep(sweep: Sweep, platform: Platform) -> None:
     job, searches = sweep.job, sweep.job.sweep.search == "optuna"
-    points = [TrialGroup(point, trial_jobs(job, point)) for point in fixed_points(job)]
+    points = sweep.fixed_groups()
     for name in ("trials/.locks", "trained"):
         (sweep.run / name).make_folder()
     for trial in sweep.run.trials():
@@ -47,7 +46,7 @@ def _score_starting_weights(sweep: Sweep, trials: list[Job], platform: Platform)
         named = trial.model_copy(update={"name": "starting weights"})
         try:
             with explained():
-                fill_cache(named, wanted, platform.executor(named))
+                score(named, wanted, platform.executor(named))
         except ReapError:  # the trial will meet the same error, and fail alone
             log.warning(f"Cannot score the starting weights as {trial.name} does.")
 
@@ -85,5 +84,4 @@ def _search(sweep: Sweep, examples: list[TrialGroup], platform: Platform) -> lis
     if len(recipes) == 1 and examples[0].jobs[0].trains and samples > 1 and not sweep.proposals:
         platform.run_trials(Round(sweep, examples, proposals=1))
     platform.run_trials(Round(sweep, examples, proposals=samples))
-    groups = map(sweep.proposed_group, sweep.proposals)
-    return list({group.point.label: group for group in groups}.values())
+    return sweep.groups()

@@ -5,8 +5,8 @@ A step first looks at the trial's folder, so a resumed sweep replays finished wo
 
 import math
 import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Any, NamedTuple
@@ -14,21 +14,25 @@ from typing import Any, NamedTuple
 from reap_ray.common.devices import torch_threads
 from reap_ray.common.errors import InputError, ReapError, explained
 from reap_ray.common.keys import content_key
-from reap_ray.common.progress import log
+from reap_ray.common.location import Location
+from reap_ray.common.progress import Progress, log, progress_to
 from reap_ray.config.identity import has_grown, training_recipe
 from reap_ray.config.recipe import redacted
 from reap_ray.config.schema import Job
-from reap_ray.config.trials import Point, rounded, scores_validation, trial_jobs
+from reap_ray.config.trials import Point, fixed_points, rounded, scores_validation, trial_jobs
 from reap_ray.kinds.assignment import StageExecutor
 from reap_ray.kinds.inputs import InputLoader, Inputs
 from reap_ray.kinds.plugin_checks import check_plugins
 from reap_ray.kinds.source import SourceRun
 from reap_ray.runs import resuming
+from reap_ray.runs.damage import finish
 from reap_ray.runs.folder import RunFolder
+from reap_ray.runs.history import read_history, rewrite_history
 from reap_ray.runs.locking import exclusive
 from reap_ray.runs.objective import Objective
+from reap_ray.training.checkpoints import drop_checkpoints
 
-_ADOPTED_FILES = ("weights.safetensors", "metrics.json", "figures/selection.png")
+_ADOPTED_FILES = ("weights.safetensors", "figures/selection.png")
 
 
 class TrialGroup(NamedTuple):
@@ -61,6 +65,16 @@ class Sweep:
         rungs = (sweep.grace_epochs * sweep.reduction_factor**k for k in range(32))
         return [rung for rung in rungs if rung < epochs] if sweep.asha else []
 
+    def groups(self) -> list[TrialGroup]:
+        """Every point that is known so far, with all its seeds."""
+        if self.job.sweep.search != "optuna":
+            return self.fixed_groups()
+        groups = map(self.proposed_group, self.proposals)
+        return list({group.point.label: group for group in groups}.values())
+
+    def fixed_groups(self) -> list[TrialGroup]:
+        return [TrialGroup(point, trial_jobs(self.job, point)) for point in fixed_points(self.job)]
+
     def proposed_group(self, values: Mapping[str, Any]) -> TrialGroup:
         point = Point(rounded(values, self.job.sweep))
         return TrialGroup(point, trial_jobs(self.job, point))
@@ -68,7 +82,7 @@ class Sweep:
     @property
     def proposals(self) -> list[dict[str, Any]]:
         """What Optuna has proposed so far, in order."""
-        return list(self.run.read("proposals").get("proposals", []))
+        return list(self.run.read("proposals").get("proposals", []))[: self.job.sweep.samples]
 
 
 @dataclass(frozen=True)
@@ -81,6 +95,23 @@ class Round:
     """These were stopped early, and train no further."""
     proposals: int = 0
     """If not 0, Optuna proposes this many points, and `groups` are only examples of them."""
+
+
+class TrialProgress:
+    """Of the whole sweep, whichever round its trials belong to."""
+
+    def __init__(self, sweep: Sweep) -> None:
+        trials, config = [job for group in sweep.groups() for job in group.jobs], sweep.job.sweep
+        self._counted = {trial.name for trial in trials if sweep.is_complete(trial)}
+        total = (
+            config.samples * (len(config.seeds) or 1) if config.search == "optuna" else len(trials)
+        )
+        self._line = Progress("Trials", total, done=len(self._counted), every_seconds=0)
+
+    def ended(self, names: Iterable[str]) -> None:
+        fresh = set(names) - self._counted
+        self._counted |= fresh
+        self._line.advance(len(fresh))
 
 
 class StepReport(NamedTuple):
@@ -119,19 +150,21 @@ class _Trial:
         return self.sweep.folder(self.job)
 
     def advance(self, rung: int | None, executor_of: Callable[[Job], StageExecutor]) -> float:
+        run = self.run
         try:
-            with explained(), _waiting_for(self.run), torch_threads(1):
+            with explained(), _waiting_for(run), torch_threads(1), progress_to(run.note_activity):
                 if not self.sweep.is_complete(self.job):
                     self._work(rung, executor_of(self.job))
         except ReapError as error:  # one trial's failure must not end the sweep
             log.warning(f"The trial {self.job.name} failed: {error}")
-            self.run.set_state("failed", str(error))
+            run.set_state("failed", str(error))
             return math.nan
         if rung is None:
-            objective = self.run.results.objective
+            objective = run.results.objective
             return math.nan if objective is None else objective
-        history = self.run.read("metrics")["history"]
-        return next(point["val/accuracy"] for point in history if point["train/epoch"] == rung)
+        history = read_history(run)
+        at_rung = (point["val/accuracy"] for point in history if point["train/epoch"] == rung)
+        return next(at_rung, math.nan)
 
     def _work(self, rung: int | None, executor: StageExecutor) -> None:
         job, run, inputs = self.job, self.run, self.sweep.inputs(self.job)
@@ -150,22 +183,33 @@ class _Trial:
             self._train_or_adopt(source, rung or job.train.epochs)
         if rung is None:
             self._score(source)
-            run.set_state("pruned" if pruned else "finished")
+            drop_checkpoints(run, keep_last=not pruned)
+            finish(run, "pruned" if pruned else "finished")
 
     def _train_or_adopt(self, source: SourceRun, until_epoch: int) -> None:
         """Trials that differ only in their target stage share one training."""
         job, run = self.job, self.run
         pointer = self.sweep.run / "trained" / content_key(training_recipe(job))
-        if pointer.exists() and run.status.epochs_trained < job.train.epochs:
-            donor = RunFolder(self.sweep.run / "trials" / pointer.read_bytes().decode())
+        donor = self._donor(pointer)
+        if donor and run.status.epochs_trained < job.train.epochs:
             log.info(f"{job.name} takes its trained weights from {donor.location.name}")
             for name in _ADOPTED_FILES:
                 if (donor / name).exists():
                     (run / name).write_bytes((donor / name).read_bytes())
+            rewrite_history(run, known=read_history(donor))
             run.update_status(epochs_trained=donor.status.epochs_trained)
         source.train(until_epoch)
-        if run.status.epochs_trained == job.train.epochs and not pointer.exists():
+        if run.status.epochs_trained == job.train.epochs and not donor:
             pointer.write_bytes(job.name.encode())
+
+    def _donor(self, pointer: Location) -> RunFolder | None:
+        """The trial that `pointer` names, if it still holds the weights that this one needs."""
+        with suppress(OSError, ValueError, InputError):
+            donor = RunFolder(self.sweep.run / "trials" / pointer.read_bytes().decode())
+            is_alike = training_recipe(donor.read_job()) == training_recipe(self.job)
+            if is_alike and donor.status.epochs_trained == self.job.train.epochs:
+                return donor
+        return None
 
     def _score(self, source: SourceRun) -> None:
         target = self.sweep.job.sweep.select_on_target

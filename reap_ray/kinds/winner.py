@@ -2,6 +2,7 @@
 
 from reap_ray.common.errors import ReapError, name_some
 from reap_ray.common.progress import log
+from reap_ray.config.identity import training_recipe
 from reap_ray.config.loading import with_values
 from reap_ray.config.recipe import job_text
 from reap_ray.config.schema import Job
@@ -9,6 +10,7 @@ from reap_ray.kinds.trial import Sweep, TrialGroup
 from reap_ray.report.writing import write_report
 from reap_ray.runs.objective import Objective, pooled
 from reap_ray.runs.results import Results, TrialSummary
+from reap_ray.training.checkpoints import drop_checkpoints
 
 
 def conclude(sweep: Sweep, points: list[TrialGroup]) -> None:
@@ -35,6 +37,8 @@ def conclude(sweep: Sweep, points: list[TrialGroup]) -> None:
     (sweep.run / "best.yaml").write_bytes(job_text(best_job).encode(), executable=True)
     sweep.run.write_results(results)
     write_report([sweep.run], sweep.run / "report")
+    if sweep.job.sweep.keep_checkpoints == "winner":
+        _drop_checkpoints_of_losers(sweep, finished, label)
 
     log.info(f"The winner is {label}, at {best.estimate:.2f}. Its job is {sweep.run / 'best.yaml'}")
     if ties:
@@ -62,6 +66,14 @@ def _seen_from_sweep(sweep: Sweep, trial: Job) -> Results:
         for name, rows in results.sections().items()
     }
     return results.updated(**moved)
+
+
+def _drop_checkpoints_of_losers(sweep: Sweep, finished: dict[str, list[Job]], best: str) -> None:
+    """A winner that took its weights from another trial needs that one's checkpoint."""
+    wanted = [training_recipe(trial) for trial in finished[best]]
+    for trial in (trial for trials in finished.values() for trial in trials):
+        if training_recipe(trial) not in wanted:
+            drop_checkpoints(sweep.folder(trial), keep_last=False)
 
 
 def _say_what_training_gained(best: Objective, start: Objective) -> None:

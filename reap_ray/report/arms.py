@@ -9,10 +9,13 @@ import numpy as np
 
 from reap_ray.common.errors import InputError
 from reap_ray.common.keys import content_key
+from reap_ray.common.location import Location
+from reap_ray.common.progress import log
 from reap_ray.config.identity import recipe_of
 from reap_ray.config.settings import Setting
 from reap_ray.runs.data_summary import DataSummary
 from reap_ray.runs.folder import RunFolder
+from reap_ray.runs.glance import is_moved_aside, runs_in
 from reap_ray.runs.objective import Objective, pooled
 from reap_ray.runs.results import ResultRow, ScoredModel
 from reap_ray.runs.statistics import (
@@ -60,8 +63,8 @@ class Arm:
     cells: dict[Column, Cell] = field(default_factory=lambda: defaultdict(Cell))
     start: "Arm | None" = None
     """The weights that it began with, scored in the same way."""
-    trials: list[RunFolder] = field(default_factory=list)
-    """One per seed, if it is a point of a sweep."""
+    runs: list[RunFolder] = field(default_factory=list)
+    """One per seed."""
     objective: Objective | None = None
     objective_of_start: Objective | None = None
     selected_on_target: str | None = None
@@ -79,6 +82,27 @@ class Arm:
             cell = self.cells[row.target, row.shots, row.setting]
             cell.rows.append(row)
             cell.episodes[row.episodes_key].append(episode_accuracies(run, row))
+
+
+def finished_runs_in(storage: Location) -> list[RunFolder]:
+    """But for those that were moved aside."""
+    runs = [run for run in runs_in(storage) if not is_moved_aside(run)]
+    return [run for run in runs if _is_reportable(run)]
+
+
+def _is_reportable(run: RunFolder) -> bool:
+    """Says why, if it is not."""
+    try:
+        if (state := run.state) not in ("finished", "pruned"):
+            log.warning(f"Leaving out {run}, which is {state or 'without a status'}.")
+            return False
+        if run.read_job().kind != "sweep" and run.description:
+            for row in (row for rows in run.results.sections().values() for row in rows):
+                episode_accuracies(run, row)
+    except (InputError, FileNotFoundError) as error:
+        log.warning(f"Leaving out {run}: {error}")
+        return False
+    return True
 
 
 def collect_arms(runs: list[RunFolder]) -> list[Arm]:
@@ -102,12 +126,11 @@ def _add_sweep(arms: dict[str, Arm], run: RunFolder, prefix: str) -> None:
     order = {trial.name: place for place, trial in enumerate(listed)}
     points = set()
     for trial in sorted(run.trials(), key=lambda each: order.get(each.location.name, len(order))):
-        if trial.state in ("finished", "pruned"):
-            points.add(arm := _add_run(arms, trial, f"{prefix}{trial.description.point}"))
-            arm.trials.append(trial)
+        if _is_reportable(trial):
+            points.add(_add_run(arms, trial, f"{prefix}{trial.description.point}"))
     target = run.read_job().sweep.select_on_target
     for arm in points:
-        arm.objective, arm.objective_of_start = pooled(arm.trials, target)
+        arm.objective, arm.objective_of_start = pooled(arm.runs, target)
 
 
 def _add_run(arms: dict[str, Arm], run: RunFolder, name: str) -> Arm:
@@ -125,6 +148,7 @@ def _add_run(arms: dict[str, Arm], run: RunFolder, name: str) -> Arm:
             pruned=run.state == "pruned",
         )
     arm = arms[key]
+    arm.runs.append(run)
     arm.add(run, results.results)
     if initial := results.initial:
         target_stage = {k: v for k, v in recipe.items() if k.startswith(("eval.", "finetune."))}

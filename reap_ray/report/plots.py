@@ -10,23 +10,53 @@ from matplotlib.figure import Figure
 
 from reap_ray.common.figures import new_figure, plain
 from reap_ray.report.arms import Arm
+from reap_ray.runs.history import read_history
 
 _MOST_NAMED_CLASSES = 40
 _MOST_HEAT_MAP_CELLS = 144
+_MOST_CONFUSION_ROWS = 500
+_MOST_CURVES = 10
+_CURVES = {"train/loss": "Training loss", "val/accuracy": "Validation accuracy (%)"}
 
 
 def confusion_figure(summary: dict[str, Any], title: str) -> Figure:
-    counts = np.array(summary["confusion"], dtype=float)
+    """Where there are more classes than pixels, neighbouring ones share a cell."""
     names = [plain(name[:28]) for name in summary["classes"]]
+    true, called, totals = np.array(summary["cells"]).T
+    edges = np.linspace(0, len(names), 1 + min(len(names), _MOST_CONFUSION_ROWS))
+    counts = np.histogram2d(true, called, [edges, edges], weights=totals)[0]
     side = 4.5 + 0.12 * min(len(names), _MOST_NAMED_CLASSES)
     figure = new_figure(side + 0.8, side)
     axes = figure.subplots()
     shares = 100 * counts / counts.sum(axis=1, keepdims=True).clip(1)
-    figure.colorbar(axes.imshow(shares, "Blues", vmin=0, vmax=100), label="% of the true class")
+    extent = (-0.5, len(names) - 0.5, len(names) - 0.5, -0.5)
+    drawn = axes.imshow(shares, "Blues", vmin=0, vmax=100, extent=extent)
+    figure.colorbar(drawn, label="% of the true class")
     if len(names) <= _MOST_NAMED_CLASSES:
         axes.set_xticks(range(len(names)), names, rotation=90, fontsize=7)
         axes.set_yticks(range(len(names)), names, fontsize=7)
     axes.set(title=plain(title), xlabel="Predicted", ylabel="True")
+    return figure
+
+
+def curves_figure(arms: list[Arm]) -> Figure | None:
+    """A colour per arm and a line per seed, for the first arms that trained."""
+    trained = [arm for arm in arms if arm.runs and arm.runs[0].status.epochs_trained]
+    histories = {arm: list(map(read_history, arm.runs)) for arm in trained[:_MOST_CURVES]}
+    logged = {key for seeds in histories.values() for each in seeds if each for key in each[-1]}
+    if not (titles := {key: title for key, title in _CURVES.items() if key in logged}):
+        return None
+    figure = new_figure(5 * len(titles) + 2, 3.8)
+    panels = figure.subplots(1, len(titles), squeeze=False)[0]
+    for axes, (key, title) in zip(panels, titles.items(), strict=True):
+        for number, (arm, seeds) in enumerate(histories.items()):
+            for history in seeds:
+                points = np.array([(p["train/epoch"], p[key]) for p in history if key in p])
+                label = plain(arm.name[-40:]) if axes is panels[0] and history is seeds[0] else None
+                marker = "." if len(points) < 20 else None
+                axes.plot(*points.T, color=f"C{number}", marker=marker, label=label)
+        axes.set(title=title, xlabel="Epoch")
+    figure.legend(loc="outside right upper", fontsize=8)
     return figure
 
 

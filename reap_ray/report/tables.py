@@ -190,6 +190,26 @@ def objective_table(arms: list[Arm]) -> Table:
     return Table("objective", "Sweep objective", header, rows, note)
 
 
+def model_table(arms: list[Arm]) -> Table:
+    rows: list[list[Value]] = []
+    for arm in arms:
+        if model := arm.model:
+            source = model.recipe.get("data.source")
+            training = f"{model.epoch} epoch(s) on {source}" if source else "none"
+            backbone = model.started_from or model.weights
+            rows.append([arm.title, backbone, f"{model.image_size} px", training])
+    return Table("models", "Models", ["Method", "Backbone", "Image size", "Training"], rows)
+
+
+def data_table(arms: list[Arm]) -> Table:
+    sets = {(path, each.fingerprint): each for arm in arms for path, each in arm.data.items()}
+    rows: list[list[Value]] = [
+        [path, each.images, each.classes, f"{each.resolution} px", fingerprint[:8]]
+        for (path, fingerprint), each in sets.items()
+    ]
+    return Table("data", "Data", ["Set", "Images", "Classes", "Median size", "Fingerprint"], rows)
+
+
 def analysis_tables(models: dict[str, dict[str, Any]]) -> list[Table]:
     def table(name: str, title: str, by_model: dict[str, dict[str, Any]], note: str) -> Table:
         columns = list(dict.fromkeys(key for values in by_model.values() for key in values))

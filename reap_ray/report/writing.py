@@ -10,7 +10,7 @@ from reap_ray.common.figures import png_bytes
 from reap_ray.common.location import Location
 from reap_ray.report import formats, tables
 from reap_ray.report.arms import Arm, collect_arms
-from reap_ray.report.plots import sweep_figure
+from reap_ray.report.plots import curves_figure, sweep_figure
 from reap_ray.report.tables import Table
 from reap_ray.runs.folder import RunFolder
 
@@ -43,8 +43,10 @@ def write_report(runs: list[RunFolder], out: Location, baseline: str | None = No
     made = summary_tables(runs, arms, baseline)
     if not made:
         raise InputError("None of these runs has results yet. Run their jobs to the end.")
+    made += [table for table in (tables.model_table(arms), tables.data_table(arms)) if table.rows]
     made += tables.accuracy_tables(arms)
-    figures = []
+    curves = curves_figure(arms)
+    figures = [("Training curves", png_bytes(curves))] if curves else []
     for run in runs:
         kind, name = run.read_job().kind, run.location.name
         if kind == "sweep" and (figure := sweep_figure(collect_arms([run]))):

@@ -21,6 +21,8 @@ class Description(InputIdentity):
     id: str
     code: Code
     versions: dict[str, str]
+    recipe: dict[str, Any] = {}  # noqa: RUF012
+    """The keys that decide its results, in case job.yaml is lost."""
     code_changed: str | None = None
     """The hash of other code that has resumed the run."""
     selected_on_target: str | None = None

@@ -1,13 +1,15 @@
 """`<storage>/<name>/`: everything that a job has done. The tracker only mirrors it."""
 
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from reap_ray.common.errors import InputError, check_format
-from reap_ray.common.location import Location
+from reap_ray.common.errors import DamagedFileError, InputError, check_format
+from reap_ray.common.location import Location, is_uri
+from reap_ray.common.progress import Activity
 from reap_ray.common.text import redact
 from reap_ray.config.loading import describe_invalid, validate_job
 from reap_ray.config.recipe import job_text
@@ -18,6 +20,7 @@ from reap_ray.runs.results import Results
 from reap_ray.runs.status import State, Status
 
 FORMAT = 1
+_REBUILD = "Run its job again, which rebuilds what it can."
 Stored = TypeVar("Stored", bound=BaseModel)
 
 
@@ -28,6 +31,12 @@ class RunFolder:
     @classmethod
     def of(cls, job: Job) -> "RunFolder":
         return cls(Location.of(job.storage) / job.name)
+
+    @classmethod
+    def named(cls, name: str, storage: Location) -> "RunFolder":
+        """By its folder, or by its name in `storage`."""
+        is_path = is_uri(name) or "/" in name or cls(Location.of(name)).was_begun
+        return cls(Location.of(name) if is_path else storage / name)
 
     def __str__(self) -> str:
         return str(self.location)
@@ -43,13 +52,22 @@ class RunFolder:
     def exists(self) -> bool:
         return (self / "job.yaml").exists()
 
+    @property
+    def was_begun(self) -> bool:
+        """Even if it has lost its job.yaml."""
+        return self.exists or (self / "run.json").exists()
+
     def read(self, name: str) -> dict[str, Any]:
         """The versioned file `name`.json; empty if it has not been written."""
         file = self / f"{name}.json"
         if not file.exists():
             return {}
-        content: dict[str, Any] = file.read_json()
-        check_format(content.pop("format", None), FORMAT, file)
+        try:
+            content: dict[str, Any] = file.read_json()
+            stored_format = content.pop("format")
+        except (DamagedFileError, AttributeError, KeyError, TypeError):
+            raise DamagedFileError(file, "it is not the JSON that a run writes", _REBUILD) from None
+        check_format(stored_format, FORMAT, file)
         return content
 
     def write(self, name: str, content: dict[str, Any]) -> None:
@@ -59,8 +77,16 @@ class RunFolder:
         file = self / "job.yaml"
         if not file.exists():
             raise InputError(f"{self} is not a run: it has no job.yaml. Give <storage>/<name>.")
-        self.read("status")  # a newer format is a better message than an unknown key
-        return validate_job(parse_yaml(file.read_bytes().decode(), str(file)))
+        with suppress(DamagedFileError):
+            self.read("status")  # a newer format is a better message than an unknown key
+        try:
+            values = parse_yaml(file.read_bytes().decode(), str(file))
+            job = validate_job(values)
+        except (InputError, UnicodeDecodeError) as error:
+            raise DamagedFileError(file, str(error).rstrip("."), _REBUILD) from None
+        if "analyze" not in values:  # the last section that `write_job` writes
+            raise DamagedFileError(file, "it is cut short", _REBUILD)
+        return job
 
     def write_job(self, job: Job) -> None:
         (self / "job.yaml").write_bytes(job_text(job).encode())
@@ -82,6 +108,17 @@ class RunFolder:
         self.write("status", status.model_copy(update=changes).model_dump())
 
     @property
+    def activity(self) -> Activity | None:
+        """What it last said that it was doing."""
+        with suppress(DamagedFileError, TypeError):
+            return Activity(**self.read("progress"))
+        return None
+
+    def note_activity(self, activity: Activity) -> None:
+        with suppress(OSError):  # only `reap status` would miss it
+            self.write("progress", activity._asdict())
+
+    @property
     def description(self) -> Description:
         return self._record(Description, "run")
 
@@ -100,10 +137,9 @@ class RunFolder:
         try:
             return kind.model_validate(self.read(name))
         except ValidationError as error:
-            raise InputError(
-                f"{self / name}.json is missing or damaged ({describe_invalid(error)[:200]}) "
-                "Restore the file, or pass --fresh to start again."
-            ) from None
+            file = self / f"{name}.json"
+            reason = describe_invalid(error)[:200].rstrip(".") if file.exists() else "it is missing"
+            raise DamagedFileError(file, reason, _REBUILD) from None
 
     def trials(self) -> list["RunFolder"]:
         folders = map(RunFolder, (self / "trials").children())

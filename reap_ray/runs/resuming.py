@@ -8,7 +8,8 @@ from typing import Any
 
 from reap_ray.common.errors import InputError, name_some
 from reap_ray.common.progress import log
-from reap_ray.config.identity import recipe_differences
+from reap_ray.common.seal import SEAL
+from reap_ray.config.identity import recipe_differences, recipe_of
 from reap_ray.config.schema import Job
 from reap_ray.runs.description import Description, InputIdentity
 from reap_ray.runs.folder import RunFolder
@@ -17,7 +18,8 @@ from reap_ray.runs.provenance import code_hash, describe_code, package_versions
 
 def require_same_recipe(job: Job, run: RunFolder) -> None:
     if run.exists:
-        _refuse_differences(run, "another recipe", recipe_differences(run.read_job(), job))
+        differences = recipe_differences(recipe_of(run.read_job()), recipe_of(job))
+        _refuse_differences(run, "another recipe", differences)
     elif run.location.is_occupied() and not (run / "run.json").exists():
         raise InputError(f"{run} exists, and is not a run. Set another name.")
 
@@ -55,20 +57,22 @@ def begin(
 ) -> None:
     """`facts` are fields of Description. job.yaml comes last, since it makes the folder a run."""
     code = describe_code(plugins)
-    if run.exists:
+    (run / SEAL).delete()
+    if (run / "run.json").exists():
         described = run.description.updated(**dict(identity))
     else:
         own_id, versions = uuid.uuid4().hex, package_versions()
         described = Description(id=own_id, code=code, versions=versions, **dict(identity))
     if described.code.hash != code.hash:
         described = described.updated(code_changed=code.hash)
-    run.write("run", described.updated(**facts).stored())
+    run.write("run", described.updated(recipe=recipe_of(job), **facts).stored())
+    (run / "progress.json").delete()
     run.set_state("running")
     run.write_job(job)
 
 
 def move_aside(run: RunFolder) -> None:
-    if run.exists:
+    if run.was_begun:
         aside = run.location.parent / f"{run.location.name}.{time.strftime('%Y%m%d-%H%M%S')}"
         run.location.move_to(aside)
         log.info(f"Moved the earlier run to {aside}")

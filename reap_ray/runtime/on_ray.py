@@ -1,6 +1,7 @@
 """Ray as the platform of a job: Train for the source stage, and Tune for shards and trials."""
 
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Self
 import ray
 
 from reap_ray.common.errors import InputError
+from reap_ray.common.scratch import scratch_folder
 from reap_ray.config.schema import Job
 from reap_ray.evaluation.shards import Shard
 from reap_ray.kinds.assignment import Assignment, StageExecutor
@@ -17,6 +19,7 @@ from reap_ray.kinds.trial import Round
 from reap_ray.runtime import cluster
 from reap_ray.runtime.resources import Capacity, Plan, gpus_wanted, plan_resources, slots
 from reap_ray.runtime.shard_tuning import run_shards
+from reap_ray.runtime.sharing import job_scratch
 from reap_ray.runtime.trainer import train_on_cluster
 from reap_ray.runtime.trial_tuning import run_round
 from reap_ray.runtime.variables import cluster_address
@@ -27,11 +30,13 @@ class OnRay:
 
     def __enter__(self) -> Self:
         self._was_connected = ray.is_initialized()
+        self._cleanups = ExitStack()
         return self
 
     def __exit__(self, *_: object) -> None:
         if not self._was_connected:
             ray.shutdown()
+        self._cleanups.close()
 
     def plan(self, job: Job, trials: Sequence[Job], plugins: Sequence[Path]) -> str:
         self._job, self._trials, self._plugins = job, trials, plugins
@@ -50,6 +55,7 @@ class OnRay:
 
     def connect(self) -> None:
         cluster.connect(self._plugins)
+        self._cleanups.enter_context(scratch_folder(job_scratch()))
 
     def wait_for_workers(self, places: SharedPlaces) -> None:
         plan, first = self.first_plan, self._trials[0]

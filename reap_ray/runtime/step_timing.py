@@ -12,7 +12,6 @@ from reap_ray.common.devices import local_device, peak_memory_bytes
 from reap_ray.common.errors import explained
 from reap_ray.common.text import duration
 from reap_ray.config.schema import Job
-from reap_ray.kinds.dry_run import steps_per_epoch
 from reap_ray.kinds.inputs import Inputs
 from reap_ray.runtime import cluster
 from reap_ray.runtime.resources import Plan
@@ -34,7 +33,7 @@ def time_steps(job: Job, inputs: Inputs, plan: Plan, steps: int) -> str:
         timing: _Timing = ray.get(task.remote(job, inputs, plan, steps))
     except ray.exceptions.RayTaskError as error:
         raise error.cause from error
-    total = job.train.epochs * steps_per_epoch(job, inputs)
+    total = job.train.epochs * inputs.steps_per_epoch(job)
     seconds = total * timing.step_seconds
     return (
         f"{timing.step_seconds:.2f} s per step and {timing.peak_bytes / 1e9:.1f} GB at the peak on "

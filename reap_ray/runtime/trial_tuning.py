@@ -11,10 +11,10 @@ from ray.tune.experiment import Trial
 from ray.tune.schedulers import ASHAScheduler
 
 from reap_ray.common.errors import InputError
-from reap_ray.common.progress import Progress, log
+from reap_ray.common.progress import log
 from reap_ray.config.schema import Distribution, Job
 from reap_ray.kinds.assignment import StageExecutor
-from reap_ray.kinds.trial import Round, StepReport, Sweep, TrialGroup, advance
+from reap_ray.kinds.trial import Round, StepReport, Sweep, TrialGroup, TrialProgress, advance
 from reap_ray.runs.folder import RunFolder
 from reap_ray.runtime import cluster
 from reap_ray.runtime.tuning import run_tune
@@ -99,7 +99,7 @@ class _Bookkeeper(tune.Callback):
     def __init__(self, trials: Round) -> None:
         self._round, self._sweep = trials, trials.sweep
         self._swept = time.monotonic()
-        self._progress = Progress("Trials", trials.proposals or len(trials.groups), every_seconds=0)
+        self._progress = TrialProgress(trials.sweep)
 
     def __getstate__(self) -> dict:
         return {}  # Tune pickles callbacks to disk, and the sweep may hold credentials
@@ -122,16 +122,18 @@ class _Bookkeeper(tune.Callback):
             epoch = trial.last_result["epoch"]
             log.info(f"ASHA stopped {run.location.name} at its rung after epoch {epoch}")
             run.update_status(pruned=True)
-        self._progress.advance()
+        self._progress.ended(job.name for job in self._jobs(trial))
 
     def on_trial_error(self, iteration: int, trials: list[Trial], trial: Trial, **_: Any) -> None:
         for run in self._still_running(trial):
             run.set_state("failed", "Its actor kept dying.")
-        self._progress.advance()
+        self._progress.ended(job.name for job in self._jobs(trial))
 
-    def _still_running(self, trial: Trial) -> list[RunFolder]:
+    def _jobs(self, trial: Trial) -> list[Job]:
         try:
-            jobs = _group_of(self._round, trial.config).jobs
+            return _group_of(self._round, trial.config).jobs
         except InputError:
             return []
-        return [run for run in map(self._sweep.folder, jobs) if run.state == "running"]
+
+    def _still_running(self, trial: Trial) -> list[RunFolder]:
+        return [run for run in map(self._sweep.folder, self._jobs(trial)) if run.state == "running"]

@@ -22,6 +22,8 @@ class _Actor(tune.Trainable):
     def setup(self, config: dict[str, Any]) -> None:
         configure_process()
         log_to_stderr()
+        # It would advise reusing actors, which we do, whenever importing torch is slow.
+        logging.getLogger("ray.tune.trainable.trainable").setLevel(logging.WARNING)
         self._step: Step = config["step"].get()
 
     def step(self) -> dict[str, Any]:

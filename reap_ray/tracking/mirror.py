@@ -7,28 +7,29 @@ is delivered later, and a restart finds its run again.
 from __future__ import annotations
 
 import math
-import tempfile
 import threading
 import time
 from contextlib import suppress
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from reap_ray.backbones.backbone import Backbone
 from reap_ray.backbones.export import can_export, export_for_timm
-from reap_ray.common.errors import first_line
+from reap_ray.common.errors import DamagedFileError, first_line
 from reap_ray.common.location import Location
 from reap_ray.common.progress import log
+from reap_ray.common.scratch import scratch_folder
 from reap_ray.runs.folder import RunFolder
+from reap_ray.runs.history import read_history
 from reap_ray.runs.status import Status
 from reap_ray.tracking import entries
+from reap_ray.tracking.pairing import find_or_create
 from reap_ray.tracking.store import BACKBONE_ARTIFACT, Store
 
 if TYPE_CHECKING:  # MLflow reads its settings on import, and `Store.open` makes them
     from mlflow import MlflowClient
     from mlflow.entities import Run
 
-_POLL_SECONDS = 5
+_POLL_SECONDS = 8  # not 5, when MLflow's server closes an idle connection just as we reuse it
 _METRICS_PER_CALL = 500
 _STATUS = {"finished": "FINISHED", "pruned": "KILLED", "stopped": "KILLED", "failed": "FAILED"}
 _DELIVERED = "reap.delivered"
@@ -82,8 +83,7 @@ class Mirror:
         try:
             self._opened = self._opened or self._store.open()
             parent = self._sync(self._run, None, *self._opened)
-            for trial in self._run.trials():
-                self._sync(trial, parent, *self._opened)
+            self._sync_trials(parent, *self._opened)
         except Exception as error:  # no failure of the tracker may reach the job
             if not self._is_down:
                 log.warning(f"Cannot log to {self._store} ({first_line(error)}). The job goes on.")
@@ -94,6 +94,20 @@ class Mirror:
             self._is_down = False
         return not self._is_down
 
+    def _sync_trials(self, parent: str, client: MlflowClient, experiment: str) -> None:
+        """Every one that can be, before the first failure is raised."""
+        failures = []
+        for trial in self._run.trials():
+            try:
+                self._sync(trial, parent, client, experiment)
+            except DamagedFileError:  # it is mended when its turn comes
+                continue
+            except Exception as error:
+                client.get_run(parent)  # if this fails too, the tracker is down
+                failures.append(error)
+        if failures:
+            raise failures[0]
+
     def _sync(
         self, run: RunFolder, parent: str | None, client: MlflowClient, experiment: str
     ) -> str:
@@ -102,10 +116,12 @@ class Mirror:
             return self._ids[key]
         self._complete.pop(key, None)
         if key not in self._ids:
-            self._ids[key] = _find_or_create(client, experiment, run, parent)
+            self._ids[key] = find_or_create(client, experiment, run, parent)
         run_id, state = self._ids[key], status.state
         tracked = client.get_run(run_id)
-        if tracked.data.tags.get(_DELIVERED) != repr(status.updated):
+        if tracked.info.lifecycle_stage == "active" and tracked.data.tags.get(_DELIVERED) != repr(
+            status.updated
+        ):
             if key not in self._described:
                 _describe(client, tracked, run)
                 self._described.add(key)
@@ -124,26 +140,12 @@ class Mirror:
         return run_id
 
 
-def _find_or_create(
-    client: MlflowClient, experiment: str, run: RunFolder, parent: str | None
-) -> str:
-    """By the folder's own id, so that a create whose answer was lost makes no second run."""
-    own_id = run.description.id
-    found = client.search_runs([experiment], f"tags.`reap.id` = '{own_id}'")
-    tags = {"reap.id": own_id} | ({"mlflow.parentRunId": parent} if parent else {})
-    tracked = found[0] if found else client.create_run(experiment, None, tags, run.location.name)
-    if run.read("tracking").get("run_id") != tracked.info.run_id:
-        with suppress(OSError):
-            run.write("tracking", {"experiment_id": experiment, "run_id": tracked.info.run_id})
-    return str(tracked.info.run_id)
-
-
 def _describe(client: MlflowClient, tracked: Run, run: RunFolder) -> None:
     from mlflow.entities import Param, RunTag
 
     job, logged = run.read_job(), tracked.data.params
     params = entries.params(job)
-    tags = entries.tags(job, run.description) | {"reap.folder": str(run), "reap.state": "running"}
+    tags = entries.tags(job, run.description) | {"reap.state": "running"}
     # Params cannot change, so a value that changed on a resume becomes a tag.
     tags |= {f"resumed.{key}": now for key, now in params.items() if logged.get(key, now) != now}
     fresh = [Param(key, value) for key, value in params.items() if key not in logged]
@@ -157,11 +159,11 @@ def _log_curves(client: MlflowClient, tracked: Run, run: RunFolder) -> None:
     from mlflow.entities import Metric
 
     last = tracked.data.metrics.get("step", 0)
-    points = [point for point in run.read("metrics").get("history", []) if point["step"] > last]
+    points = read_history(run, after_step=last)
     per_call = _METRICS_PER_CALL // max(map(len, points), default=1)
     for start in range(0, len(points), per_call):
         metrics = [
-            Metric(key, value, int(1000 * point["time"]), point["step"])
+            Metric(key, value, int(1000 * point["time"]), int(point["step"]))
             for point in points[start : start + per_call]
             for key, value in point.items()
             if key != "time"
@@ -182,8 +184,9 @@ def _conclude(client: MlflowClient, tracked: Run, run: RunFolder, status: Status
                 step = len(client.get_metric_history(run_id, key))
                 metrics.append(Metric(key, value, int(1000 * time.time()), step))
         client.log_batch(run_id, metrics)
-        if run.weights.exists():
-            _upload_backbone(client, run_id, run)
+        # A trial's weights stay in its folder. The sweep's own run gets those of its winner.
+        if "mlflow.parentRunId" not in tracked.data.tags and (trained := _trained(run)):
+            _upload_backbone(client, run_id, trained)
     client.set_terminated(run_id, _STATUS[state])
     for file, path in entries.artifacts(run):
         _upload(client, run_id, file, path)
@@ -194,10 +197,17 @@ def _conclude(client: MlflowClient, tracked: Run, run: RunFolder, status: Status
 
 
 def _upload(client: MlflowClient, run_id: str, file: Location, path: str) -> None:
-    with tempfile.TemporaryDirectory() as scratch:
-        copy = Path(scratch, file.name)
+    with scratch_folder() as scratch:
+        copy = scratch / file.name
         copy.write_bytes(file.read_bytes())
         client.log_artifact(run_id, str(copy), path.rpartition("/")[0] or None)
+
+
+def _trained(run: RunFolder) -> RunFolder | None:
+    results = run.results
+    winners = (each.name for each in results.trials if each.point == results.best)
+    holders = (run, *(RunFolder(run / "trials" / name) for name in winners))
+    return next((each for each in holders if each.weights.exists()), None)
 
 
 def _upload_backbone(client: MlflowClient, run_id: str, run: RunFolder) -> None:
@@ -205,6 +215,6 @@ def _upload_backbone(client: MlflowClient, run_id: str, run: RunFolder) -> None:
     if not can_export(backbone):
         _upload(client, run_id, run.weights, f"{BACKBONE_ARTIFACT}/{run.weights.name}")
         return
-    with tempfile.TemporaryDirectory() as scratch:
+    with scratch_folder() as scratch:
         export_for_timm(backbone, Location.of(scratch))
-        client.log_artifacts(run_id, scratch, BACKBONE_ARTIFACT)
+        client.log_artifacts(run_id, str(scratch), BACKBONE_ARTIFACT)

@@ -15,6 +15,7 @@ from reap_ray.common.location import Location, is_uri
 from reap_ray.common.text import redact
 from reap_ray.config.schema import Job
 from reap_ray.config.source_stage import BackboneConfig
+from reap_ray.tracking import sqlite
 from reap_ray.tracking.environment import configure_mlflow
 
 if TYPE_CHECKING:
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
     from reap_ray.backbones.backbone import Backbone
 
 BACKBONE_ARTIFACT = "backbone"
-_SQLITE = "sqlite:///"
+FOLDER_TAG = "reap.folder"
 
 
 class TrackerDownError(InputError):
@@ -45,13 +46,13 @@ class Store:
                 f"The storage {storage} is a URI, so it needs a tracking server. "
                 "Set tracking.uri or MLFLOW_TRACKING_URI."
             )
-        uri = uri or f"{_SQLITE}{storage / 'mlflow.db'}"
+        uri = uri or sqlite.uri_of(storage / "mlflow.db")
         if uri.startswith("file:") or not (is_uri(uri) or uri == "databricks"):
             raise InputError(
                 f"tracking.uri={uri} is not a tracker. Use http://HOST:PORT or sqlite:///FILE."
             )
-        if uri.startswith(_SQLITE):
-            uri = f"{_SQLITE}{Location.of(uri.removeprefix(_SQLITE))}"
+        if uri.startswith(sqlite.PREFIX):
+            uri = sqlite.uri_of(sqlite.file_of(uri)) + "".join(uri.partition("?")[1:])
         return cls(uri, job.tracking.experiment, storage)
 
     def __str__(self) -> str:
@@ -59,7 +60,7 @@ class Store:
 
     @property
     def sqlite_file(self) -> Location | None:
-        return Location.of(self.uri.removeprefix(_SQLITE)) if self.uri.startswith(_SQLITE) else None
+        return sqlite.file_of(self.uri) if self.uri.startswith(sqlite.PREFIX) else None
 
     @property
     def is_databricks(self) -> bool:
@@ -82,14 +83,22 @@ class Store:
 
         try:
             with self._first_open_lock():
-                yield MlflowClient(self.uri)
+                client = MlflowClient(self.uri)
+                if self.sqlite_file and self.sqlite_file.exists():
+                    sqlite.follow_move(self.sqlite_file)
+                yield client
         except InputError:
             raise
         except Exception as error:  # MLflow's, SQLAlchemy's or a database driver's
             raise TrackerDownError(
-                f"Cannot reach the tracker {self}: {redact(first_line(error))}\n"
-                "Start it, or correct tracking.uri or MLFLOW_TRACKING_URI."
+                f"Cannot reach the tracker {self}: {redact(first_line(error))}\n" + self._remedy
             ) from None
+
+    @property
+    def _remedy(self) -> str:
+        if self.sqlite_file and self.sqlite_file.exists():
+            return f"If {self.sqlite_file} is damaged, move it away: each job that runs refills it."
+        return "Start it, or correct tracking.uri or MLFLOW_TRACKING_URI."
 
     def _first_open_lock(self) -> AbstractContextManager:
         """Processes that open a new SQLite file together race on its migration."""
@@ -105,7 +114,7 @@ class Store:
         if found is None:
             # Without a server, artifacts would land under the working directory.
             home = self.sqlite_file.parent if self.sqlite_file else self.storage
-            artifacts = None if self.is_server else str(home / "mlflow-artifacts")
+            artifacts = None if self.is_server else sqlite.artifacts_uri(home)
             kind = {"mlflow.experimentKind": "custom_model_development"}
             try:
                 return str(client.create_experiment(self.experiment, artifacts, tags=kind))
@@ -133,7 +142,13 @@ def load_any_backbone(config: BackboneConfig, job: Job) -> "Backbone":
 
     with tempfile.TemporaryDirectory() as scratch:
         try:
-            folder = client.download_artifacts(run_id, BACKBONE_ARTIFACT, scratch)
+            tags = client.get_run(run_id).data.tags
+            if "mlflow.parentRunId" in tags and not client.list_artifacts(
+                run_id, BACKBONE_ARTIFACT
+            ):
+                folder = tags[FOLDER_TAG]  # a trial's weights are not copied to the tracker
+            else:
+                folder = client.download_artifacts(run_id, BACKBONE_ARTIFACT, scratch)
         except (MlflowException, OSError) as error:
             raise InputError(
                 f"{store} has no weights for {config.weights}: {first_line(error)}\n"

@@ -1,4 +1,4 @@
-"""The training curves: one point per few steps, kept in the state and in metrics.json."""
+"""The training curves: one point per few steps, handed on to the run's history."""
 
 import math
 import re
@@ -7,17 +7,19 @@ import time
 
 from reap_ray.common.errors import InputError
 from reap_ray.runs.folder import RunFolder
+from reap_ray.runs.history import HistoryWriter
 from reap_ray.training.state import TrainState
 
 _PUBLISH_SECONDS = 5
+_RECENT_POINTS = 3
 _OWN_NAMES = ("loss", "epoch", "images_per_second", "data_wait_share")
 
 
 class Curves:
     def __init__(self, state: TrainState, run: RunFolder | None) -> None:
-        """Only the worker that is given `run` writes the file."""
-        self._state, self._run = state, run
-        self._published = -math.inf
+        """Only the worker that is given `run` writes them."""
+        self._state, self._writer = state, run and HistoryWriter(run)
+        self._published, self._published_step = -math.inf, state.step
         self.restart_clock()
 
     def restart_clock(self) -> None:
@@ -41,9 +43,13 @@ class Curves:
         return point
 
     def publish(self, now: bool = False) -> None:
-        if self._run and (now or time.monotonic() - self._published > _PUBLISH_SECONDS):
-            self._run.write("metrics", {"history": self._state.history})
-            self._published = time.monotonic()
+        if not now and time.monotonic() - self._published < _PUBLISH_SECONDS:
+            return
+        history = self._state.history
+        if self._writer:
+            self._writer.append(point for point in history if point["step"] > self._published_step)
+        del history[:-_RECENT_POINTS]
+        self._published, self._published_step = time.monotonic(), self._state.step
 
 
 def describe(point: dict[str, float]) -> str:
@@ -51,7 +57,7 @@ def describe(point: dict[str, float]) -> str:
 
 
 def recent_loss(history: list[dict[str, float]]) -> float:
-    return statistics.fmean(point["train/loss"] for point in history[-3:])
+    return statistics.fmean(point["train/loss"] for point in history[-_RECENT_POINTS:])
 
 
 def check_metric_names(names: list[str], earlier: list[str], method: str) -> None:

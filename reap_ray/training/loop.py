@@ -12,6 +12,7 @@ from reap_ray.config.identity import training_recipe
 from reap_ray.config.schema import Job
 from reap_ray.data.image_set import ImageSet
 from reap_ray.runs.folder import RunFolder
+from reap_ray.runs.history import rewrite_history
 from reap_ray.runs.origin import Origin
 from reap_ray.training.checkpoints import Checkpoints
 from reap_ray.training.curves import Curves, describe, recent_loss
@@ -39,12 +40,16 @@ def train(
     """
     config = job.train
     state = TrainState.fresh(backbone, job, len(source.counts), group.device)
-    checkpoints = Checkpoints(run)
-    checkpoints.restore(state)
     batches = SourceBatches(source, job, backbone.architecture.image_size, group)
-    steps = range(state.step, until_epoch * batches.steps_per_epoch)
+    checkpoints, last_step = Checkpoints(run), until_epoch * batches.steps_per_epoch
+    checkpoints.restore(state, last_step)
+    steps = range(state.step, last_step)
     if state.step:
         log.info(f"Resuming {job.name} from step {state.step}")
+    elif run.status.checkpoint_step:
+        log.warning(f"{run} has no checkpoint left, so it trains from the start.")
+    if group.is_first:
+        rewrite_history(run, state.step, state.history)
 
     take_step = Stepper(state, job, group)
     stream = batches.stream(steps, decode_processes)
@@ -79,17 +84,17 @@ def train(
         reviews = epoch in (2, 10, config.epochs)
         if reviews and (warning := state.model.loss_warning(recent_loss(state.history))):
             log.warning(warning)
+        if logs or saves:
+            curves.publish(now=saves)
         if saves:
             checkpoints.save(state)
             saved_at = time.monotonic()
-        if logs:
-            curves.publish()
         if logs and report:
             report(dict(state.history[-1]))
         progress.advance(note=describe(state.history[-1]) if state.history else "")
 
     if group.is_first:
-        curves.publish(now=True)
+        rewrite_history(run)
         chosen = _chosen_weights(state, job, backbone, source, until_epoch)
         run.weights.write_bytes(chosen.to_bytes())
         run.update_status(epochs_trained=until_epoch, checkpoint_step=checkpoints.last_step)

@@ -25,6 +25,7 @@ class TrainState:
     window_steps: int = 0
     step: int = 0
     history: list[dict[str, float]] = field(default_factory=list)
+    """The latest points of the curves. The run folder has them all."""
     best: dict[str, float] | None = None
     best_weights: dict[str, Tensor] = field(default_factory=dict)
 

@@ -1,4 +1,5 @@
 import ipaddress
+import tempfile
 from pathlib import Path
 
 import psutil
@@ -26,7 +27,9 @@ def test_an_embedded_run_stays_on_loopback_and_stops_cleanly(world, tmp_path, st
     assert Path(dashboard.environ()["HOME"], "ray_bootstrap_config.yaml").exists()
     assert dashboard.environ()["RAY_USAGE_STATS_ENABLED"] == "0"
 
+    scratch = set(Path(tempfile.gettempdir()).glob(f"reap-session_*_{driver.pid}-*"))
     driver.terminate()
     assert driver.wait(60) == 1
     wait_until(lambda: all(has_ended(each.pid) for each in family))
     assert (RunFolder.of(job).state, tracked(job)[1][0].info.status) == ("stopped", "KILLED")
+    assert len(scratch) == 1 and not scratch.pop().exists()

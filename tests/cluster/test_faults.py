@@ -19,6 +19,7 @@ from reap_ray.backbones.backbone import Backbone
 from reap_ray.common.errors import ReapError
 from reap_ray.config.loading import with_values
 from reap_ray.runs.folder import RunFolder
+from reap_ray.runs.glance import glance_at
 from reap_ray.runtime import cluster
 from reap_ray.runtime.on_ray import OnRay
 from reap_ray.runtime.runner import run_job
@@ -56,9 +57,13 @@ def test_a_killed_driver_then_a_killed_worker(
     driver, workers = start(job), gate.waiting(2)
     with pytest.raises(InputError, match="already running"):
         run_job(job)
+    live = glance_at(RunFolder.of(job))
+    assert (live.state, live.driver_alive) == ("running", True)
+    assert re.fullmatch(r"Training reap: step \d/12", live.progress)
     driver.kill()
     wait_until(lambda: all(map(has_ended, workers)))
-    assert RunFolder.of(job).read("status")["checkpoint_step"] == 6
+    assert RunFolder.of(job).status.checkpoint_step == 6
+    assert glance_at(RunFolder.of(job)).state == "killed"
 
     gate.close()
     driver = start(job)
@@ -115,7 +120,7 @@ def test_a_full_disk(world, tmp_path, gate, start, tracked, assert_unbroken):
     job = gated_job(world, tmp_path)
     disk = Path(str(RunFolder.of(job) / "checkpoints"))
     disk.mkdir(parents=True)
-    RunFolder.of(job).write("run", {})
+    RunFolder.of(job).write("run", {})  # or the folder would count as someone else's
     subprocess.run(["mount", "-t", "tmpfs", "-o", "size=4m", "none", disk], check=True)
     try:
         driver = start(job)

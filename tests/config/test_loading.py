@@ -116,12 +116,11 @@ def test_a_stored_job_loads_as_itself_without_credentials(tmp_path):
 
 def test_what_may_change_on_a_resume():
     allowed = {"train.epochs": 60, "eval.episodes": 5000, "scaling.workers": 8, "tracking.uri": "x"}
-    assert recipe_differences(Job(), with_values(Job(), allowed)) == []
+    stored = recipe_of(Job())
+    assert recipe_differences(stored, recipe_of(with_values(Job(), allowed))) == []
     changed = with_values(Job(), {"train.epochs": 10, "method.registers": 4})
-    assert recipe_differences(Job(), changed) == [
-        "method.registers: 16 -> 4",
-        "train.epochs: 50 -> 10",
-    ]
+    # Fewer epochs are judged against the work that was done, in tests/kinds/test_resuming.py.
+    assert recipe_differences(stored, recipe_of(changed)) == ["method.registers: 16 -> 4"]
 
 
 @pytest.mark.parametrize(

@@ -33,7 +33,7 @@ def test_rows_say_how_they_were_made_and_pair_with_the_papers(table):
 
 def test_each_view_is_extracted_once(table, tmp_path):
     def files():
-        return {file: file.stat().st_mtime_ns for file in tmp_path.glob("*/features/*/*.parquet")}
+        return {file: file.stat().st_mtime_ns for file in tmp_path.glob("*/features/*/*-*.parquet")}
 
     table(readout="layers")
     centre = files()

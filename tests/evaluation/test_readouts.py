@@ -107,7 +107,7 @@ def test_the_cache_takes_a_byte_a_channel_and_gives_the_mean_of_the_views(
         by_view = extract_views(encoder, target, rows, VIEWS["flip"], LAYERS)
         for store, features in zip(stores, by_view, strict=True):
             store.write_features(rows, features)
-    read = read_features(stores, 50)
+    read = read_features(stores, 50, layered=True)
     assert read.parts == layered.parts
     torch.testing.assert_close(read.values.float(), layered.values, atol=3e-3, rtol=0)
     stored = sum(file.stat().st_size for file in (tmp_path / "a").glob("*.parquet"))

@@ -16,6 +16,7 @@ from reap_ray.kinds.dry_run import plan_lines
 from reap_ray.kinds.in_process import ThisProcess
 from reap_ray.kinds.lifecycle import run_on
 from reap_ray.kinds.preflight import preflight
+from reap_ray.runs.damage import finish
 from reap_ray.runs.folder import RunFolder
 from reap_ray.runs.statistics import episode_accuracies
 from reap_ray.tracking.store import load_any_backbone
@@ -85,6 +86,7 @@ def test_a_finished_job_says_so_and_fills_a_tracker_that_lacks_it(
 ):
     run = RunFolder.of(copy_of_trained)
     run.write("run", run.read("run") | {"code": {"commit": None, "hash": "older"}})
+    finish(run)
     before = run.read("status")
     assert run_here(copy_of_trained).read("status") == before
     assert "already finished" in caplog.text and "code has changed" in caplog.text
@@ -158,7 +160,7 @@ def test_cache_folders_exist_before_any_worker_looks_for_them(make_job, run_here
     found, run_shards = [], InProcess.run
 
     def look_first(executor, shards):
-        found.extend(shard.store.folder.is_folder() for shard in shards)
+        found.extend(s.folder.is_folder() for shard in shards for s in shard.stores.values())
         run_shards(executor, shards)
 
     monkeypatch.setattr(InProcess, "run", look_first)

@@ -92,7 +92,9 @@ def test_every_key_has_a_role_and_a_new_one_counts_only_when_set():
     )
     other = with_values(job, {"method.name": "supervised"})
     assert identity.training_recipe(other)["method.name"] == "supervised"
-    assert identity.recipe_differences(job, other) == ["method.name: reap -> supervised"]
+    assert identity.recipe_differences(*map(identity.recipe_of, (job, other))) == [
+        "method.name: reap -> supervised"
+    ]
 
 
 def test_the_fine_tuned_classifier_and_its_mlflow_model_predict_as_they_did():

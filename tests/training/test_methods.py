@@ -7,8 +7,9 @@ from torch import multiprocessing
 
 from reap_ray import Classifier, adapt
 from reap_ray.analysis.preview import preview_perturbation
-from reap_ray.backbones.backbone import Backbone, unpack_tensors
+from reap_ray.backbones.backbone import Backbone
 from reap_ray.backbones.encoder import Encoder
+from reap_ray.backbones.tensor_files import unpack_tensors
 from reap_ray.common.errors import InputError
 from reap_ray.config.plugins import plugin_sources
 from reap_ray.config.source_stage import MethodConfig

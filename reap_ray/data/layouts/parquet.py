@@ -12,6 +12,7 @@ from reap_ray.common.errors import InputError, first_line, name_some
 from reap_ray.common.keys import content_key
 from reap_ray.common.location import Location
 from reap_ray.common.progress import log
+from reap_ray.common.seal import is_sealed_and_whole, write_seal
 from reap_ray.data.address import Address
 from reap_ray.data.image_set import Skipped
 from reap_ray.data.layouts.listing import FilesAtPath, Listing, Record
@@ -58,11 +59,12 @@ def list_parquet(given: FilesAtPath) -> Listing | None:
     )
     folder = given.cache / "unpacked" / key
     index = folder / "index.parquet"
-    if not index.exists():
+    if not is_sealed_and_whole(folder):
         log.info(f"Copying the images of {given.folder} into {folder}")
         images = (image for file in files for image in _images(file, image_column, label_column))
         rows = list(write_shards(images, folder))
         index.write_table(pa.Table.from_pylist([row._asdict() for row in rows]))
+        write_seal(folder, folder.file_sizes())
     listing = Listing(
         f"{name_some((file.name for file in files), 1, ' ')}, column '{label_column}'"
     )

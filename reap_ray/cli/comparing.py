@@ -10,7 +10,7 @@ from reap_ray.common.progress import log
 
 
 def report(
-    runs: Annotated[list[str], typer.Argument(help="Run folders, or names under --storage.")],
+    runs: Annotated[list[str], typer.Argument(help="Run folders, names, or a whole storage.")],
     out: Annotated[str, typer.Option(help="The folder to write into.")] = "report",
     baseline: Annotated[
         str | None, typer.Option(help="The arm that others are paired with.")
@@ -18,15 +18,19 @@ def report(
     storage: Annotated[str, typer.Option(help="Where runs given by name lie.")] = "~/reap-runs",
 ) -> None:
     """Compare runs: an HTML page, and Markdown, CSV and LaTeX tables."""
-    from reap_ray.common.location import Location, is_uri
+    from reap_ray.common.location import Location, require_writable
+    from reap_ray.report.arms import finished_runs_in
     from reap_ray.report.writing import print_summary, write_report
     from reap_ray.runs.folder import RunFolder
 
-    def locate(name: str) -> RunFolder:
-        is_path = is_uri(name) or "/" in name or RunFolder(Location.of(name)).exists
-        return RunFolder(Location.of(name) if is_path else Location.of(storage) / name)
+    def locate(name: str) -> list[RunFolder]:
+        run = RunFolder.named(name, Location.of(storage))
+        if run.was_begun or not Location.of(name).is_folder():
+            return [run]
+        return finished_runs_in(Location.of(name))
 
-    folders = list(dict.fromkeys(map(locate, runs)))
+    require_writable(Location.of(out))
+    folders = list(dict.fromkeys(run for name in runs for run in locate(name)))
     page = write_report(folders, Location.of(out), baseline)
     print_summary(folders, baseline)
     log.info(f"Wrote {page}")

@@ -1,0 +1,42 @@
+"""Checksums of a finished folder's files, so that later damage cannot pass for content."""
+
+import hashlib
+from collections.abc import Iterable
+
+from reap_ray.common.errors import DamagedFileError
+from reap_ray.common.location import Location
+from reap_ray.common.progress import log
+
+SEAL = ".checksums.json"
+
+
+def _checksum(file: Location) -> str:
+    return hashlib.sha256(file.read_bytes()).hexdigest()
+
+
+def write_seal(folder: Location, names: Iterable[str]) -> None:
+    """Hidden files, such as the seal itself, are left out."""
+    checksums = {name: _checksum(folder / name) for name in sorted(names) if "/." not in f"/{name}"}
+    (folder / SEAL).write_json({"format": 1, "sha256": checksums})
+
+
+def broken_files(folder: Location) -> list[str] | None:
+    """Those that are missing or have changed. None if the folder has no whole seal."""
+    try:
+        checksums = dict((folder / SEAL).read_json()["sha256"])
+    except (FileNotFoundError, DamagedFileError, KeyError, TypeError, ValueError):
+        return None
+    present = folder.file_sizes()
+    return [
+        name
+        for name, checksum in checksums.items()
+        if name not in present or _checksum(folder / name) != checksum
+    ]
+
+
+def is_sealed_and_whole(cached: Location) -> bool:
+    """For a folder of the cache. If it is not, the caller writes its files again."""
+    broken = broken_files(cached)
+    if broken:
+        log.warning(f"{cached / broken[0]} was damaged, so its folder is made again.")
+    return broken == []
