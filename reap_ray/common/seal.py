@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable
+from contextlib import suppress
 
 from reap_ray.common.errors import DamagedFileError
 from reap_ray.common.location import Location
@@ -20,11 +21,15 @@ def write_seal(folder: Location, names: Iterable[str]) -> None:
     (folder / SEAL).write_json({"format": 1, "sha256": checksums})
 
 
+def _sealed_checksums(folder: Location) -> dict[str, str] | None:
+    with suppress(FileNotFoundError, DamagedFileError, KeyError, TypeError, ValueError):
+        return dict((folder / SEAL).read_json()["sha256"])
+    return None
+
+
 def broken_files(folder: Location) -> list[str] | None:
     """Those that are missing or have changed. None if the folder has no whole seal."""
-    try:
-        checksums = dict((folder / SEAL).read_json()["sha256"])
-    except (FileNotFoundError, DamagedFileError, KeyError, TypeError, ValueError):
+    if (checksums := _sealed_checksums(folder)) is None:
         return None
     present = folder.file_sizes()
     return [
@@ -32,6 +37,12 @@ def broken_files(folder: Location) -> list[str] | None:
         for name, checksum in checksums.items()
         if name not in present or _checksum(folder / name) != checksum
     ]
+
+
+def has_changed(folder: Location, name: str) -> bool:
+    """Of a file that exists. One that was never sealed has not."""
+    sealed = (_sealed_checksums(folder) or {}).get(name)
+    return sealed is not None and sealed != _checksum(folder / name)
 
 
 def is_sealed_and_whole(cached: Location) -> bool:

@@ -1,12 +1,14 @@
 """Packed data: shards, an index, and a manifest that is written last."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from reap_ray.common.errors import DamagedFileError, InputError, check_format
+from reap_ray.common.keys import content_key
 from reap_ray.common.location import Location, require_writable
 from reap_ray.common.progress import Progress, log
 from reap_ray.data.batches import prefetched
@@ -44,15 +46,14 @@ def write_pack(images: ImageSet, folder: Location) -> None:
         table = table.set_column(table.schema.get_field_index(column), column, values)
     (folder / _INDEX).write_table(table)
     shards = dict.fromkeys(row.file for row in placed)
-    (folder / MANIFEST).write_json(
-        {
-            "format": FORMAT,
-            "fingerprint": images.fingerprint,
-            "pixels": images.pixels.stored(),
-            "bytes": {name: (folder / name).info().size for name in [*shards, _INDEX]},
-            "skipped": [entry._asdict() for entry in images.skipped],
-        }
-    )
+    manifest = {
+        "format": FORMAT,
+        "fingerprint": images.fingerprint,
+        "pixels": images.pixels.stored(),
+        "bytes": {name: (folder / name).info().size for name in [*shards, _INDEX]},
+        "skipped": [entry._asdict() for entry in images.skipped],
+    }
+    (folder / MANIFEST).write_json(manifest | {"checksum": content_key(manifest)})
 
 
 def _is_whole_pack_of(images: ImageSet, folder: Location) -> bool:
@@ -82,12 +83,14 @@ def verify_pack(folder: Location) -> ImageSet:
 
 
 def _manifest(folder: Location) -> dict[str, Any]:
-    try:
+    with suppress(DamagedFileError, KeyError, TypeError, AttributeError):
         manifest: dict[str, Any] = (folder / MANIFEST).read_json()
+        checksum = manifest.pop("checksum", None)
         check_format(manifest["format"], FORMAT, folder)
-        return manifest | {key: manifest[key] for key in ("fingerprint", "bytes", "skipped")}
-    except (DamagedFileError, KeyError, TypeError):
-        raise DamagedFileError(folder / MANIFEST, "it is not a pack's manifest", REPACK) from None
+        is_first_format = manifest.keys() == {"format", "fingerprint", "bytes", "skipped"}
+        if checksum == content_key(manifest) or (checksum is None and is_first_format):
+            return manifest
+    raise DamagedFileError(folder / MANIFEST, "it is not as it was written", REPACK)
 
 
 def read_pack(folder: Location) -> ImageSet:

@@ -30,7 +30,7 @@ def heal(job: Job, run: RunFolder) -> None:
     damaged = _damaged(run)
     if "job.yaml" in damaged:
         _require_known_recipe(job, run, damaged)
-    if "proposals.json" in damaged:
+    if "proposals.json" in damaged or _lacks_proposals(job, run):
         raise InputError(
             f"{run / 'proposals.json'} is missing or damaged, and the search cannot go on without "
             "it. Restore it, or pass --fresh to move the run aside and start again."
@@ -44,6 +44,15 @@ def heal(job: Job, run: RunFolder) -> None:
         _describe_anew(job, run)
     if "job.yaml" in damaged:
         run.write_job(job)
+
+
+def _lacks_proposals(job: Job, run: RunFolder) -> bool:
+    """An unfinished search has no checksums to show it."""
+    try:
+        has_them = bool(run.read("proposals"))
+    except DamagedFileError:
+        return True
+    return job.sweep.search == "optuna" and not has_them and bool(run.trials())
 
 
 def _damaged(run: RunFolder) -> list[str]:
@@ -75,17 +84,20 @@ def _wind_back(run: RunFolder, damaged: list[str]) -> None:
     if not damaged:
         return
     for name in damaged:
-        log.warning(f"{run / name} is missing or damaged, and will be made again.")
-        if (run / name).exists():
-            (run / ".damaged").make_folder()
-            (run / name).move_to(run / ".damaged" / name.replace("/", "-"))
+        if not (run / name).exists():
+            log.warning(f"{run / name} is missing, and will be made again.")
+            continue
+        aside = run / ".damaged" / f"{uuid.uuid4().hex[:8]}-{name.replace('/', '-')}"
+        aside.parent.make_folder()
+        (run / name).move_to(aside)
+        log.warning(f"{run / name} is not as it was written. It is now {aside}, and is made again.")
     (run / SEAL).delete()
     if any(name.startswith(("metrics", "curves/")) for name in damaged):
         rewrite_history(run)
     if "status.json" in damaged or run.weights.name in damaged:
         # If the best epoch was kept, this is too low, and the checkpoint makes up the rest.
         weights = _trained_weights(run)
-        run.update_status(epochs_trained=(weights and weights.origin.epoch) or 0)
+        run.update_status(epochs_trained=(weights and weights.origin.epoch) or 0, pruned=False)
     run.set_state("stopped")
 
 

@@ -16,6 +16,7 @@ from reap_ray.common.errors import InputError, ReapError, explained
 from reap_ray.common.keys import content_key
 from reap_ray.common.location import Location
 from reap_ray.common.progress import Progress, log, progress_to
+from reap_ray.common.text import redact
 from reap_ray.config.identity import has_grown, training_recipe
 from reap_ray.config.recipe import redacted
 from reap_ray.config.schema import Job
@@ -204,9 +205,9 @@ class _Trial:
 
     def _donor(self, pointer: Location) -> RunFolder | None:
         """The trial that `pointer` names, if it still holds the weights that this one needs."""
-        with suppress(OSError, ValueError, InputError):
+        with suppress(OSError, ValueError, KeyError, InputError):
             donor = RunFolder(self.sweep.run / "trials" / pointer.read_bytes().decode())
-            is_alike = training_recipe(donor.read_job()) == training_recipe(self.job)
+            is_alike = _what_trained(donor) == _what_trained(self.run)
             if is_alike and donor.status.epochs_trained == self.job.train.epochs:
                 return donor
         return None
@@ -217,6 +218,13 @@ class _Trial:
         objective = Objective.of_trial(self.run, results, target)
         start = Objective.of_start(self.run, results, target)
         self.run.write_results(objective.recorded_in(results, start))
+
+
+def _what_trained(run: RunFolder) -> tuple[object, ...]:
+    """With its inputs' content, since a sweep over `data.root` changes no key of the recipe."""
+    job, described = run.read_job(), run.description
+    sets = (described.data[redact(path)] for path in (job.data.source, *job.data.val_sets))
+    return training_recipe(job), described.weights, [each.fingerprint for each in sets]
 
 
 @contextmanager

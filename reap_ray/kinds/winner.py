@@ -26,7 +26,7 @@ def conclude(sweep: Sweep, points: list[TrialGroup]) -> None:
         raise ReapError(f"No trial finished. Each status.json in {sweep.run}/trials says why.")
 
     objectives = {label: _objectives(sweep, trials) for label, trials in finished.items()}
-    label = max(finished, key=lambda each: (len(finished[each]), objectives[each][0].estimate.mean))
+    label = max(finished, key=lambda each: objectives[each][0].merit)
     best, start = objectives.pop(label)
     ties = tuple(other for other, (its, _) in objectives.items() if best.ties_with(its))
 

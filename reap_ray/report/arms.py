@@ -2,12 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from reap_ray.common.errors import InputError
+from reap_ray.common.errors import DamagedFileError, InputError
 from reap_ray.common.keys import content_key
 from reap_ray.common.location import Location
 from reap_ray.common.progress import log
@@ -122,8 +123,9 @@ def collect_arms(runs: list[RunFolder]) -> list[Arm]:
 
 
 def _add_sweep(arms: dict[str, Arm], run: RunFolder, prefix: str) -> None:
-    listed = run.results.trials if run.has_results else ()
-    order = {trial.name: place for place, trial in enumerate(listed)}
+    order: dict[str, int] = {}
+    with suppress(DamagedFileError):  # the trials hold all but their order
+        order = {trial.name: place for place, trial in enumerate(run.results.trials)}
     points = set()
     for trial in sorted(run.trials(), key=lambda each: order.get(each.location.name, len(order))):
         if _is_reportable(trial):
@@ -136,7 +138,8 @@ def _add_sweep(arms: dict[str, Arm], run: RunFolder, prefix: str) -> None:
 def _add_run(arms: dict[str, Arm], run: RunFolder, name: str) -> Arm:
     job, described, results = run.read_job(), run.description, run.results
     recipe = {k: v for k, v in recipe_of(job).items() if k not in ("seed", "episode_seed")}
-    key = content_key(recipe, described.weights, described.point)
+    data = {path: summary.fingerprint for path, summary in described.data.items()}
+    key = content_key(recipe, described.weights, data, described.point)
     if key not in arms:
         taken = any(arm.name == name for arm in arms.values())
         arms[key] = Arm(
@@ -145,14 +148,17 @@ def _add_run(arms: dict[str, Arm], run: RunFolder, name: str) -> Arm:
             described.data,
             described.values | ({"arm": described.arm} if described.arm else {}),
             selected_on_target=results.selected_on_target,
-            pruned=run.state == "pruned",
         )
     arm = arms[key]
+    if any(other.description.id == described.id for other in arm.runs):  # a copy is no new seed
+        return arm
+    arm.pruned |= run.state == "pruned"
     arm.runs.append(run)
     arm.add(run, results.results)
     if initial := results.initial:
         target_stage = {k: v for k, v in recipe.items() if k.startswith(("eval.", "finetune."))}
-        start_key = content_key(initial[0].weights_fingerprint, target_stage)
+        targets = [data[row.target] for row in initial]
+        start_key = content_key(initial[0].weights_fingerprint, target_stage, targets)
         arm.start = arms.setdefault(start_key, Arm(f"starting weights ({initial[0].weights})"))
         seen = {key for cell in arm.start.cells.values() for key in cell.episodes}
         arm.start.add(run, [row for row in initial if row.episodes_key not in seen])

@@ -1,5 +1,6 @@
 """The report's tables, as values that each format renders in its own way."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean, stdev
@@ -171,7 +172,7 @@ def seed_table(arms: list[Arm]) -> Table:
 
 def objective_table(arms: list[Arm]) -> Table:
     scored = [(arm, arm.objective) for arm in arms if arm.objective]
-    scored.sort(key=lambda pair: (not pair[0].pruned, pair[1].estimate.mean), reverse=True)
+    scored.sort(key=lambda pair: (not pair[0].pruned, pair[1].merit), reverse=True)
     rows: list[list[Value]] = []
     for arm, objective in scored:
         best, start = scored[0][1], arm.objective_of_start
@@ -199,6 +200,18 @@ def model_table(arms: list[Arm]) -> Table:
             backbone = model.started_from or model.weights
             rows.append([arm.title, backbone, f"{model.image_size} px", training])
     return Table("models", "Models", ["Method", "Backbone", "Image size", "Training"], rows)
+
+
+def part_table(arms: list[Arm]) -> Table:
+    rows: list[list[Value]] = []
+    for arm in arms:
+        firsts = (cell.rows[0] for cell in arm.cells.values())
+        by_set = {(row.label, row.shots): row.part_weights for row in firsts if row.part_weights}
+        for (label, shots), weights in by_set.items():
+            heaviest = Counter(weights).most_common(3)
+            rows.append([arm.title, label, shots, ", ".join(f"{n} {w:.0%}" for n, w in heaviest)])
+    note = "The weights that the support sets gave the parts of a layered readout, on average."
+    return Table("parts", "Heaviest parts", ["Method", "Set", "Shots", "Parts"], rows, note)
 
 
 def data_table(arms: list[Arm]) -> Table:

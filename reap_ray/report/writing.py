@@ -30,6 +30,7 @@ def summary_tables(runs: list[RunFolder], arms: list[Arm], baseline: str | None)
     if arms:
         made += [tables.objective_table(arms), tables.overview_table(arms)]
         made += [tables.difference_table(arms, baseline), tables.seed_table(arms)]
+        made.append(tables.part_table(arms))
     return [table for table in made if table.rows]
 
 

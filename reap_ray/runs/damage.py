@@ -1,5 +1,6 @@
 """Sealing a finished run, and finding which of a run's files cannot be trusted."""
 
+import re
 from collections.abc import Callable
 from functools import partial
 
@@ -8,14 +9,17 @@ from reap_ray.common.seal import broken_files, write_seal
 from reap_ray.runs.folder import RunFolder
 from reap_ray.runs.status import State
 
-# These change after a run has ended, or carry checksums of their own.
-_UNSEALED = ("checkpoints/", "trials/", "trained/", "tracking.json", "progress.json")
+# Not checkpoints or trials, which have checksums of their own, nor files that the user adds.
+_SEALED = re.compile(
+    r"(job|best)\.yaml|(run|status|results|metrics|analysis|proposals)\.json|weights\.safetensors|"
+    r"(curves|episodes|figures|report)/.*"
+)
 
 
 def finish(run: RunFolder, state: State = "finished") -> None:
     run.set_state(state)
     names = run.location.file_sizes()
-    write_seal(run.location, [name for name in names if not name.startswith(_UNSEALED)])
+    write_seal(run.location, filter(_SEALED.fullmatch, names))
 
 
 def damaged_files(run: RunFolder) -> list[str]:

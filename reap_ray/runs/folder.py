@@ -10,6 +10,7 @@ from pydantic import BaseModel, ValidationError
 from reap_ray.common.errors import DamagedFileError, InputError, check_format
 from reap_ray.common.location import Location, is_uri
 from reap_ray.common.progress import Activity
+from reap_ray.common.seal import has_changed
 from reap_ray.common.text import redact
 from reap_ray.config.loading import describe_invalid, validate_job
 from reap_ray.config.recipe import job_text
@@ -128,7 +129,10 @@ class RunFolder:
 
     @property
     def results(self) -> Results:
-        return self._record(Results, "results")
+        results = self._record(Results, "results")
+        if has_changed(self.location, "results.json"):
+            raise DamagedFileError(self / "results.json", "its checksum differs", _REBUILD)
+        return results
 
     def write_results(self, results: Results) -> None:
         self.write("results", results.stored())

@@ -62,11 +62,12 @@ def glance_at_all(storage: Location) -> list[Glance]:
 
 
 def glance_at(run: RunFolder) -> Glance:
-    is_trial = run.location.parent.name == "trials"
+    sweep = RunFolder(run.location.parent.parent)
+    is_trial = run.location.parent.name == "trials" and sweep.was_begun
     glance = Glance(
         name=run.location.name,
         folder=str(run),
-        driver_alive=is_live(RunFolder(run.location.parent.parent) if is_trial else run),
+        driver_alive=is_live(sweep if is_trial else run),
         bytes=sum(run.location.file_sizes().values()),
     )
     try:

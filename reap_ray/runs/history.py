@@ -33,7 +33,8 @@ def read_history(run: RunFolder, after_step: float = 0) -> list[Point]:
     pieces = _pieces(run)
     first = max((step for step in pieces if step <= after_step), default=0)
     names = [name for step, name in pieces.items() if step >= first] or ["metrics"]
-    return [point for name in names for point in _points(run, name) if point["step"] > after_step]
+    by_step = {point["step"]: point for name in names for point in _points(run, name)}
+    return [point for step, point in by_step.items() if step > after_step]
 
 
 def rewrite_history(

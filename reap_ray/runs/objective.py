@@ -39,6 +39,11 @@ class Objective:
         mean, over_episodes = weighted_sum(self._terms(1))
         return Estimate(mean, math.hypot(over_episodes, self._over_seeds))
 
+    @property
+    def merit(self) -> tuple[int, float]:
+        """For ranking. A point that lacks a seed cannot beat one that has them all."""
+        return len(self.seeds), self.estimate.mean
+
     def minus(self, other: "Objective") -> Estimate:
         mean, over_episodes = weighted_sum([*self._terms(1), *other._terms(-1)])
         return Estimate(mean, math.hypot(over_episodes, self._over_seeds, other._over_seeds))

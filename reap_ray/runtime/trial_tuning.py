@@ -119,9 +119,11 @@ class _Bookkeeper(tune.Callback):
         self, iteration: int, trials: list[Trial], trial: Trial, **_: Any
     ) -> None:
         for run in self._still_running(trial):
-            epoch = trial.last_result["epoch"]
-            log.info(f"ASHA stopped {run.location.name} at its rung after epoch {epoch}")
-            run.update_status(pruned=True)
+            if epoch := trial.last_result["epoch"]:
+                log.info(f"ASHA stopped {run.location.name} at its rung after epoch {epoch}")
+                run.update_status(pruned=True)
+            else:  # another seed of its point failed, and a rerun takes them on together
+                run.set_state("stopped")
         self._progress.ended(job.name for job in self._jobs(trial))
 
     def on_trial_error(self, iteration: int, trials: list[Trial], trial: Trial, **_: Any) -> None:

@@ -3,7 +3,7 @@
 import os
 import tempfile
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -15,6 +15,7 @@ from reap_ray.common.location import Location, is_uri
 from reap_ray.common.text import redact
 from reap_ray.config.schema import Job
 from reap_ray.config.source_stage import BackboneConfig
+from reap_ray.runs.folder import RunFolder
 from reap_ray.tracking import sqlite
 from reap_ray.tracking.environment import configure_mlflow
 
@@ -142,11 +143,12 @@ def load_any_backbone(config: BackboneConfig, job: Job) -> "Backbone":
 
     with tempfile.TemporaryDirectory() as scratch:
         try:
-            tags = client.get_run(run_id).data.tags
-            if "mlflow.parentRunId" in tags and not client.list_artifacts(
-                run_id, BACKBONE_ARTIFACT
-            ):
-                folder = tags[FOLDER_TAG]  # a trial's weights are not copied to the tracker
+            tracked, has_own = (
+                client.get_run(run_id),
+                client.list_artifacts(run_id, BACKBONE_ARTIFACT),
+            )
+            if "mlflow.parentRunId" in tracked.data.tags and not has_own:
+                folder = _folder_of_trial(tracked.data.tags, store.storage)
             else:
                 folder = client.download_artifacts(run_id, BACKBONE_ARTIFACT, scratch)
         except (MlflowException, OSError) as error:
@@ -156,3 +158,16 @@ def load_any_backbone(config: BackboneConfig, job: Job) -> "Backbone":
             ) from None
         backbone = load_backbone(config.model_copy(update={"weights": folder}))
     return replace(backbone, origin=backbone.origin.updated(weights=config.weights))
+
+
+def _folder_of_trial(tags: dict[str, str], storage: Location) -> str:
+    """The tracker has no copy of a trial's weights, and its sweep may have been moved since."""
+    name = tags[FOLDER_TAG].rpartition("/")[2]
+    in_storage = (sweep / "trials" / name for sweep in storage.subfolders())
+    for folder in (tags[FOLDER_TAG], *map(str, in_storage)):
+        with suppress(InputError):
+            if RunFolder(Location.of(folder)).description.id == tags["reap.id"]:
+                return folder
+    raise FileNotFoundError(
+        f"they lay in {tags[FOLDER_TAG]}. Set storage to where that sweep is now."
+    )

@@ -49,7 +49,9 @@ def train(
     elif run.status.checkpoint_step:
         log.warning(f"{run} has no checkpoint left, so it trains from the start.")
     if group.is_first:
-        rewrite_history(run, state.step, state.history)
+        # The curves of the stored weights stay, even if training has to go over them again.
+        kept = max(state.step, run.status.epochs_trained * batches.steps_per_epoch)
+        rewrite_history(run, kept, state.history)
 
     take_step = Stepper(state, job, group)
     stream = batches.stream(steps, decode_processes)

@@ -33,6 +33,14 @@ def test_a_damaged_pack_is_named_and_packing_again_repairs_it(world, tmp_path, n
     assert "All 50 images" in invoke("data", "verify", tmp_path)
 
 
+def test_an_altered_pixel_range_is_damage(target, tmp_path):
+    write_pack(target, pack := Location.of(tmp_path))
+    manifest = pack / "reap-pack.json"
+    manifest.write_json(manifest.read_json() | {"pixels": {"range": [0, 100]}})
+    with pytest.raises(InputError, match=r"reap-pack.json is damaged"):
+        open_images(tmp_path)
+
+
 def test_a_pack_without_checksums_is_verified_by_its_pixels(tmp_path):
     pack = Location.of(shutil.copytree(ROOT / "tests/runs/format1/pack", tmp_path / "pack"))
     images = verify_pack(pack)

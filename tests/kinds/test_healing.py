@@ -15,7 +15,8 @@ from reap_ray.config.loading import with_values
 from reap_ray.kinds.in_process import ThisProcess
 from reap_ray.kinds.lifecycle import run_on
 from reap_ray.report.arms import collect_arms
-from reap_ray.runs.damage import damaged_files
+from reap_ray.runs.damage import damaged_files, finish
+from reap_ray.runs.glance import glance_at
 from reap_ray.runs.history import read_history
 from tests.support import tiny_job
 
@@ -156,6 +157,29 @@ def test_a_run_without_checksums_is_rebuilt_with_no_training(
     assert outcome(run_here(single.job)) == single.clean
     assert not (single.storage / "reap/checkpoints").exists() and name in caplog.text
     assert len(tracked(single.job)[1]) == before
+
+
+def test_an_altered_result_is_never_shown_and_a_users_own_file_stays(single, run_here):
+    single.reset()
+    run = run_here(single.job)
+    (run / "notes.txt").write_bytes(b"first")
+    finish(run)
+    (run / "notes.txt").write_bytes(b"second")
+    (file := run / "results.json").write_bytes(
+        file.read_bytes().replace(b'"shots": 2', b'"shots": 3')
+    )
+    assert glance_at(run).state == "damaged"
+    assert run_here(single.job).results.results[0].shots == 2
+    assert (run / "notes.txt").read_bytes() == b"second"
+
+
+def test_a_stopped_trial_that_lost_its_weights_trains_again(sweep, run_here):
+    sweep.reset()
+    trial = run_here(sweep.job).trials()[0]
+    trial.update_status(pruned=True)
+    finish(trial, "pruned")
+    trial.weights.delete()
+    assert outcome(run_here(sweep.job)) == sweep.clean
 
 
 def test_a_lost_index_costs_no_step(single, run_here, caplog):

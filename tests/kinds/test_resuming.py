@@ -10,11 +10,14 @@ from PIL import Image
 from reap_ray import InputError
 from reap_ray.backbones.backbone import Backbone
 from reap_ray.common.errors import ReapError
+from reap_ray.common.location import Location
 from reap_ray.config.loading import with_values
 from reap_ray.kinds.in_process import ThisProcess
+from reap_ray.report.arms import collect_arms
+from reap_ray.runs.folder import RunFolder
 from reap_ray.tracking.mirror import Mirror
 from reap_ray.tracking.store import Store, load_any_backbone
-from tests.support import encoded, write
+from tests.support import encoded, picture, write
 
 NO_TARGETS = {"eval.targets": [], "method.name": "supervised", "method.registers": 16}
 
@@ -118,6 +121,33 @@ def test_a_sweep_keeps_only_its_winners_checkpoint_and_can_still_grow(
         assert len({Backbone.read(trial.weights).fingerprint for trial in pair}) == 1
     assert caplog.text.count("has no checkpoint left") == 1
     assert len(list((tmp_path / "b").rglob("step-*.safetensors"))) == 2
+
+
+def test_a_trials_id_never_gives_the_weights_of_its_successor(make_job, run_here):
+    job = make_job(NO_TARGETS | {"kind": "sweep", "sweep.seeds": [0]})
+    (trial,) = run_here(job).trials()
+    by_id = with_values(job, {"backbone.weights": f"runs:/{trial.read('tracking')['run_id']}"})
+    fingerprint = Backbone.read(trial.weights).fingerprint
+    run_here(with_values(job, {"train.backbone_lr": 0.01}), fresh=True)
+    assert load_any_backbone(by_id.backbone, job).fingerprint == fingerprint
+
+
+def test_other_data_under_the_same_name_shares_no_training_and_no_row(
+    make_job, run_here, world, tmp_path
+):
+    other = shutil.copytree(world, tmp_path / "other")
+    write(other / "source/class00/more.png", picture(0, 99))
+    sweep = {"kind": "sweep", "sweep.grid": {"data.root": [str(world), str(other)]}}
+    trials = run_here(make_job(NO_TARGETS | sweep)).trials()
+    assert len({Backbone.read(trial.weights).fingerprint for trial in trials}) == 2
+
+    write(other / "target/class20/more.png", picture(20, 99))
+    jobs = (
+        make_job({"kind": "evaluate", "name": r.name, "data.root": str(r)}) for r in (world, other)
+    )
+    runs = list(map(run_here, jobs))
+    copy = RunFolder(Location.of(shutil.copytree(str(runs[0]), tmp_path / "copy")))
+    assert [len(arm.runs) for arm in collect_arms([*runs, copy])] == [1, 1]
 
 
 def test_a_trial_deleted_in_mlflow_does_not_stop_the_others(make_job, run_here, tracked):

@@ -81,6 +81,12 @@ def test_rows_scored_in_different_ways_say_which_is_which(store):
     assert tables.difference_table(arms, None).rows[0][:2] == names[::-1]
 
 
+def test_the_heaviest_parts_of_a_layered_readout_are_shown(store):
+    weights = {"a": 0.1, "b": 0.4, "c": 0.3, "d": 0.2}
+    arms = collect_arms([store("run", SCORES, scoring={"part_weights": weights})])
+    assert tables.part_table(arms).rows == [["run", "EuroSAT", 5, "b 40%, c 30%, d 20%"]]
+
+
 def test_an_objectives_interval_counts_shared_episodes_once_and_seeds_too():
     term = Term(0.5, "val", SCORES)
     assert Objective(((term, term),)).estimate == pytest.approx((50, 1.96))
