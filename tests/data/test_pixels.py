@@ -1,5 +1,4 @@
 import io
-import json
 import struct
 import sys
 
@@ -16,7 +15,7 @@ from reap_ray.common.location import Location
 from reap_ray.data.decoding import decode, upright_rgb
 from reap_ray.data.packs import write_pack
 from reap_ray.runs.data_summary import PixelMapping
-from tests.support import encoded, picture, write
+from tests.support import ROOT, encoded, picture, write
 
 
 def scene(number, bands=3):
@@ -132,16 +131,11 @@ def test_a_pack_keeps_its_range_and_takes_another(tmp_path):
     assert dimmer.fingerprint == alike.fingerprint != source.fingerprint
 
 
-def test_a_format_1_pack_decodes_as_it_did(tmp_path):
+def test_a_format_1_pack_decodes_as_it_did():
+    """The first release wrote it, so reading also checks each image against that one's pixels."""
     values = twelve_bit(scene(0, 1).squeeze())
-    write(tmp_path / "d/a/grey.png", Image.fromarray(values))
-    write(tmp_path / "d/a/colour.png", imagecodecs.png_encode(twelve_bit(scene(1))))
-    write(tmp_path / "d/b/alpha.png", Image.fromarray(scene(2, 4)))
-    write_pack(open_images(tmp_path / "d"), Location.of(tmp_path / "pack"))
-    manifest = json.loads((tmp_path / "pack/reap-pack.json").read_text())
-    del manifest["pixels"]
-    write(tmp_path / "pack/reap-pack.json", json.dumps(manifest | {"format": 1}))
-    found = pixels_of(open_images(tmp_path / "pack"))
+    found = pixels_of(open_images(ROOT / "tests/runs/format1/deep-pack"))
+    assert len(found) == 9
     assert (found["a/grey.png"][..., 0] == np.rint(values / 257)).all()
     assert (found["a/colour.png"] == twelve_bit(scene(1)) >> 8).all()
     assert (found["b/alpha.png"] == scene(2, 4)[..., :3]).all()
