@@ -23,6 +23,7 @@ from reap_ray.runs.glance import glance_at
 from reap_ray.runtime import cluster
 from reap_ray.runtime.on_ray import OnRay
 from reap_ray.runtime.runner import run_job
+from reap_ray.runtime.variables import LOOPBACK
 from tests.gates import Gate, gated_job, has_ended
 from tests.support import PATIENCE, ROOT, same_tensors, wait_until
 
@@ -75,7 +76,9 @@ def test_a_killed_driver_then_a_killed_worker(
     assert_unbroken(job, *tracked(job))
 
 
-def test_ray_job_stop(world, tmp_path, gate, head, job_file, tracked, assert_unbroken):
+def test_ray_job_stop(world, tmp_path, gate, head, job_file, tracked, assert_unbroken, monkeypatch):
+    # Ray's own clients would look for a head at 127.0.0.1 under the machine's address.
+    monkeypatch.setenv("RAY_API_SERVER_ADDRESS", head.dashboard)
     job, client = gated_job(world, tmp_path), JobSubmissionClient(head.dashboard)
     submitted = client.submit_job(entrypoint=str(job_file(job)))
     workers = gate.waiting(2)
@@ -84,7 +87,8 @@ def test_ray_job_stop(world, tmp_path, gate, head, job_file, tracked, assert_unb
         lambda: client.get_job_status(submitted).is_terminal() and all(map(has_ended, workers))
     )
     assert (RunFolder.of(job).state, tracked(job)[1][0].info.status) == ("stopped", "KILLED")
-    shown = subprocess.check_output([Path(sys.executable).with_name("ray"), "status"], text=True)
+    status = [Path(sys.executable).with_name("ray"), "status"]
+    shown = subprocess.check_output(status, text=True, env=os.environ | LOOPBACK)
     assert re.search(r"request_resources:\s+\(none\)", shown), shown
     gate.open()
     run_job(job)
