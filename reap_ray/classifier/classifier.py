@@ -75,8 +75,7 @@ class Classifier:
         return squares_of(image, VIEWS[self._model.views], self._model.encoder.image_size)
 
     def _classify(self, pixels: list[Tensor]) -> list[Prediction]:
-        logits = self._model.logits(self._model.features(pixels))
-        confidences, labels = logits.softmax(dim=-1).max(dim=-1)
+        confidences, labels = self._model.probabilities(self._model.features(pixels)).max(dim=-1)
         pairs = zip(labels.tolist(), confidences.tolist(), strict=True)
         return [Prediction(self.classes[label], confidence) for label, confidence in pairs]
 

@@ -32,6 +32,8 @@ class Model:
     views: str
     blend: Blend | None
     head: FittedHead
+    temperature: float = 1.0
+    """Divides the head's logits."""
 
     @torch.no_grad()
     def features(self, pixels: Sequence[Tensor]) -> Tensor:
@@ -44,6 +46,10 @@ class Model:
     def logits(self, features: Tensor) -> Tensor:
         """[images, width] to [images, classes]."""
         return self.head.logits(self.blend(features[None]) if self.blend else features[None])[0]
+
+    def probabilities(self, features: Tensor) -> Tensor:
+        """[images, width] to [images, classes]: what a classifier reports."""
+        return (self.logits(features) / self.temperature).softmax(dim=-1)
 
     def write(self, folder: Location, details: Details) -> None:
         origin = Origin(weights=details["weights"], keeps_image_size=True)
