@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from reap_ray.backbones.backbone import Backbone
+from reap_ray.backbones.lora import merge_lora
 from reap_ray.common.errors import InputError
 from reap_ray.config.source_stage import BackboneConfig
 from reap_ray.runs.origin import Origin
@@ -116,7 +117,7 @@ class Encoder(nn.Module):
             name.split(".", 1)[-1]: tensor.detach().to("cpu", copy=True)
             for name, tensor in self.state_dict().items()
         }
-        return Backbone(self.architecture, tensors, origin)
+        return Backbone(self.architecture, merge_lora(tensors), origin)
 
 
 def load_encoder(
