@@ -7,8 +7,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 if TYPE_CHECKING:
+    from reap_ray.backbones.backbone import Backbone
     from reap_ray.config.schema import Job
 
+WEIGHTS_HELP = "A timm name, a Hugging Face id, a file, a run's folder or runs:/ID."
 JobName = Annotated[str, typer.Argument(metavar="JOB", help="A job file, or a bundled job's name.")]
 Overrides = Annotated[
     list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Job keys to override.")
@@ -29,3 +31,13 @@ def default_job(overrides: list[str] | None) -> "Job":
     from reap_ray.config.schema import Job
 
     return with_values(Job(), parse_overrides(overrides or []))
+
+
+def read_backbone(job: "Job") -> "Backbone":
+    if job.backbone.weights.startswith("runs:/"):
+        from reap_ray.tracking.store import load_any_backbone
+
+        return load_any_backbone(job.backbone, job)
+    from reap_ray.backbones.sources import load_backbone
+
+    return load_backbone(job.backbone)

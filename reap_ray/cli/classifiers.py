@@ -1,30 +1,26 @@
-"""`reap adapt`, `reap predict` and `reap export`."""
+"""`reap adapt` and `reap predict`."""
 
 import csv
 import sys
 from collections.abc import Iterator
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from reap_ray.cli.arguments import Overrides, default_job
+from reap_ray.cli.arguments import WEIGHTS_HELP, Overrides, default_job, read_backbone
 from reap_ray.common.errors import InputError
 from reap_ray.common.progress import log
 from reap_ray.common.text import spreadsheet_text
 
 if TYPE_CHECKING:
-    from reap_ray.backbones.backbone import Backbone
-    from reap_ray.config.schema import Job
     from reap_ray.data.image_set import Skipped
 
-_WEIGHTS = "A timm name, a Hugging Face id, a file, a run's folder or runs:/ID."
 _PARTS_SHOWN = 5
 
 
 def adapt(
     support: Annotated[str, typer.Argument(help="A few labelled images per class.")],
-    weights: Annotated[str, typer.Option(help=_WEIGHTS)],
+    weights: Annotated[str, typer.Option(help=WEIGHTS_HELP)],
     out: Annotated[str, typer.Option(help="A new folder for the classifier.")],
     overrides: Overrides = None,
     finetune: Annotated[bool, typer.Option("--finetune", help="Fine-tune on the images.")] = False,
@@ -41,7 +37,7 @@ def adapt(
     require_unused(Location.of(out))
     images = open_support(support, job)
     print("\n".join(what_was_read(images)), flush=True)
-    classifier = build_classifier(images, _backbone(job), job, folds)
+    classifier = build_classifier(images, read_backbone(job), job, folds)
     classifier.save(out)
     print(f"{len(images.counts)} classes from {len(images)} images, {job.eval.settings[0]}")
     print(f"Readout {job.eval.readout}, views {job.eval.views}, head {job.eval.head}")
@@ -99,43 +95,3 @@ def _set_aside(found: "Iterator[str | Skipped]", skipped: "list[Skipped]") -> It
             yield entry
         else:
             skipped.append(entry)
-
-
-def export(
-    source: Annotated[str, typer.Argument(help=f"{_WEIGHTS} Or a classifier's folder.")],
-    overrides: Overrides = None,
-    out: Annotated[str | None, typer.Option(help="A new folder that timm will load.")] = None,
-    mlflow: Annotated[bool, typer.Option("--mlflow", help="Log a classifier as a model.")] = False,
-) -> None:
-    """Write a backbone for stock timm, or log a classifier to MLflow."""
-    job = default_job([*(overrides or []), f"backbone.weights={source}"])
-    if mlflow == (out is not None):
-        raise InputError("Give --out DIR to export a backbone, or --mlflow to log a classifier.")
-    from reap_ray.config.loading import parse_overrides
-    from reap_ray.config.unused_keys import warn_of_unused_keys
-
-    warn_of_unused_keys([key for key, _ in parse_overrides(overrides or [])], job, "export")
-    if out is None:
-        from reap_ray.tracking.pyfunc import log_classifier
-        from reap_ray.tracking.store import Store
-
-        print(log_classifier(Path(source).expanduser().resolve(), Store.of(job)))
-        return
-    from reap_ray.backbones.export import export_for_timm
-    from reap_ray.common.location import Location, require_unused
-
-    require_unused(Location.of(out))
-    backbone = _backbone(job)
-    with Location.of(out).built_whole() as folder:
-        export_for_timm(backbone, folder)
-    log.info(f"Load it with timm.create_model('local-dir:{out}', pretrained=True)")
-
-
-def _backbone(job: "Job") -> "Backbone":
-    if job.backbone.weights.startswith("runs:/"):
-        from reap_ray.tracking.store import load_any_backbone
-
-        return load_any_backbone(job.backbone, job)
-    from reap_ray.backbones.sources import load_backbone
-
-    return load_backbone(job.backbone)
