@@ -14,6 +14,8 @@ os.environ |= {"AWS_EC2_METADATA_DISABLED": "true", "RAY_AUTH_TOKEN": secrets.to
 # Two test processes share the cores: neither's Ray workers should yield to the other.
 os.environ |= {"RAY_worker_niceness": "0", "RAY_enable_metrics_collection": "0"}
 os.environ["RAY_TRAIN_HEALTH_CHECK_INTERVAL_S"] = "0.3"  # tiny models finish within one poll
+# So that results are alike on every processor. Tests of bfloat16 ask for it.
+os.environ["REAP_AUTO_PRECISION"] = "float32"
 configure_process()
 configure_mlflow()
 

@@ -1,6 +1,7 @@
 """Images to features, for any family. Nothing here is random."""
 
 import os
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
 import torch
@@ -8,6 +9,7 @@ from torch import Tensor, nn
 
 from reap_ray.backbones.backbone import Backbone
 from reap_ray.backbones.lora import merge_lora
+from reap_ray.common.devices import autocast
 from reap_ray.common.errors import InputError
 from reap_ray.config.source_stage import BackboneConfig
 from reap_ray.runs.origin import Origin
@@ -33,6 +35,8 @@ class Encoder(nn.Module):
     """`Encoder(backbone)` gives the subclass of the backbone's family, in eval mode."""
 
     uses_every_parameter = False
+    precision = "float32"
+    """Another only in the copy that `at_precision` makes."""
     mean: Tensor
     std: Tensor
 
@@ -84,6 +88,10 @@ class Encoder(nn.Module):
         """Tokens before the patches."""
         return 0
 
+    def arithmetic(self) -> AbstractContextManager[object]:
+        """The context to call it in. Features come out in float32 at any precision."""
+        return autocast(self.device, "bfloat16") if self.precision == "bfloat16" else nullcontext()
+
     def normalise(self, images: Tensor) -> Tensor:
         images = images.to(self.device, non_blocking=True)
         return (images / 255 - self.mean) / self.std if images.dtype == torch.uint8 else images
@@ -113,6 +121,8 @@ class Encoder(nn.Module):
 
     def to_backbone(self, origin: Origin) -> Backbone:
         """The tensors of the one module that an encoder holds, and its own, under their names."""
+        if self.precision != "float32":
+            raise ValueError("This copy's weights are rounded. Save the encoder that it came from.")
         tensors = {
             name.split(".", 1)[-1]: tensor.detach().to("cpu", copy=True)
             for name, tensor in self.state_dict().items()

@@ -10,15 +10,14 @@ from contextlib import contextmanager
 import torch
 
 from reap_ray.common.errors import InputError, ReapError
+from reap_ray.common.precision import resolve_precision
 from reap_ray.common.progress import log
 
 _OLDEST_DRIVER = {"11": "450", "12": "525", "13": "580"}
 
 
 def autocast(device: torch.device, precision: str) -> torch.autocast:
-    """`auto` is bfloat16 on a GPU that has it in hardware, and float32 elsewhere."""
-    native = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
-    enabled = precision == "bfloat16" or (precision == "auto" and native)
+    enabled = resolve_precision(precision, device) == "bfloat16"
     return torch.autocast(device.type, dtype=torch.bfloat16, enabled=enabled)
 
 

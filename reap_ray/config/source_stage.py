@@ -99,7 +99,7 @@ class TrainConfig(Section):
     val_episodes: Trains[PositiveInt] = 600
     """Frozen episodes on `data.val` after each epoch."""
     precision: Trains[Precision] = "auto"
-    """Auto: bfloat16 on a GPU that has it, else float32."""
+    """Auto: bfloat16 where the hardware makes it faster, else float32."""
     compile: Operates[bool] = False
     """Run the transformer blocks through `torch.compile`."""
     checkpoint_steps: Operates[PositiveInt] = 1000

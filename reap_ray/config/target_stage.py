@@ -40,6 +40,8 @@ class EvalConfig(Section):
     """The head's arguments."""
     refine_rounds: Scores[NonNegativeInt | Auto] = 0
     """Transductive rounds of refining the class means. Auto: 6 at one shot, else 1."""
+    precision: Validates[Precision] = "auto"
+    """Of the backbone as it extracts features. Auto: as for `train.precision`."""
     batch_size: Operates[PositiveInt] = 64
     """Images per forward pass when extracting features."""
 
@@ -68,7 +70,7 @@ class FinetuneConfig(Section):
     micro_batch_size: Operates[PositiveInt] = 32
     """Images per forward pass."""
     precision: Scores[Precision] = "auto"
-    """Auto: bfloat16 on a GPU that has it, else float32."""
+    """Auto: bfloat16 where the hardware makes it faster, else float32."""
     shard_size: Operates[PositiveInt] = 10
     """Episodes per stored unit of work."""
 

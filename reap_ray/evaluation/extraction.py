@@ -42,7 +42,7 @@ def extract_views(
     config: EvalConfig,
     threads: int = 1,
 ) -> list[Features]:
-    """Each view's features, on the CPU. Always float32, so that devices agree."""
+    """Each view's features, on the CPU. The encoder decides the precision that they are made in."""
     size, read = config.batch_size, READOUTS[config.readout]
     batches = (indices[start : start + size] for start in range(0, len(indices), size))
     loaded = prefetched(

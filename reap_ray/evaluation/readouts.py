@@ -41,13 +41,15 @@ class Features:
 
 
 def read_cls(encoder: Encoder, pixels: Tensor, registers: Tensor | None) -> Features:
-    return Features.whole(encoder(pixels, registers))
+    with encoder.arithmetic():
+        return Features.whole(encoder(pixels, registers))
 
 
 def read_layers(encoder: Encoder, pixels: Tensor, registers: Tensor | None) -> Features:
     """Four statistics of each stage, each of unit length. Deeper stages have higher priors."""
     pieces, priors = {}, {}
-    stages = encoder.stages(pixels, _STAGES, registers)
+    with encoder.arithmetic():  # the statistics stay in float32
+        stages = encoder.stages(pixels, _STAGES, registers)
     for depth, (summary, patches, name) in enumerate(stages, start=1):
         shares = _centre_weights(patches.shape[1]).to(patches)
         mean = shares @ patches

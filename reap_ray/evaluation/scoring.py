@@ -36,6 +36,7 @@ from reap_ray.evaluation.frozen import mean_part_weights, predict_frozen
 from reap_ray.evaluation.shards import EpisodeShard, Executor, FeatureShard, Shard
 from reap_ray.evaluation.views import VIEWS, View
 from reap_ray.heads.registry import load_head
+from reap_ray.runs.auto_precision import settled_here
 from reap_ray.runs.results import ResultRow
 from reap_ray.runs.statistics import estimate
 
@@ -72,6 +73,7 @@ def cache_of(job: Job) -> Location:
 
 def score(job: Job, wanted: Sequence[WeightsOnSet], executor: Executor) -> list[list[Outcome]]:
     """For each of `wanted`, an outcome per shot count and setting."""
+    job = settled_here(job, executor.device)
     labels, damage = _labels({each.path for each in wanted}), set()
     while True:
         try:
@@ -120,7 +122,15 @@ class _Scorer:
     def __init__(self, job: Job, wanted: WeightsOnSet, device: str) -> None:
         self._job, self._path = job, wanted.path
         self._backbone, self._images = wanted.backbone, wanted.images
-        self._key = (cache.VERSION, self._backbone.fingerprint, self._images.fingerprint, device)
+        self._key: tuple[object, ...] = (
+            cache.VERSION,
+            self._backbone.fingerprint,
+            self._images.fingerprint,
+            device,
+        )
+        if job.eval.precision != "float32":  # the only one that earlier releases had
+            self._key += (job.eval.precision,)
+        self._device = device
         self._stores = {view: self._feature_store(view) for view in VIEWS[job.eval.views]}
         self._tuned = [setting for setting in job.eval.settings if setting.tunes]
         self._is_layered = job.eval.readout == "layers"
@@ -142,9 +152,19 @@ class _Scorer:
         deciding += _unless_default(job.eval.readout, job.eval.views)
         if setting.transductive:
             deciding.append(job.eval.refine_rounds)
-        if setting.tunes:
-            deciding += [section_recipe(job, "finetune"), job.seed, job.method.noise_std]
-        return RowStore(cache_of(job) / "episodes" / content_key(self._key, deciding))
+
+        def store(*more: object) -> RowStore:
+            return RowStore(cache_of(job) / "episodes" / content_key(self._key, [*deciding, *more]))
+
+        if not setting.tunes:
+            return store()
+        tuning = section_recipe(job, "finetune")
+        # Earlier releases put `auto` itself in the key.
+        earlier = store(tuning | {"precision": "auto"}, job.seed, job.method.noise_std)
+        meant = "bfloat16" if self._device == "cuda" else "float32"
+        if job.finetune.precision == meant and earlier.folder.children():
+            return earlier
+        return store(tuning, job.seed, job.method.noise_std)
 
     def missing_features(self) -> Iterator[Shard]:
         images = self._images
@@ -222,6 +242,7 @@ class _Scorer:
             head=job.eval.head,
             readout=job.eval.readout,
             views=job.eval.views,
+            precision=job.eval.precision,
             imbalance=job.eval.imbalance,
             part_weights=shares,
             weights=self._backbone.origin.weights,

@@ -12,6 +12,7 @@ import torch
 
 from reap_ray.backbones.backbone import Backbone
 from reap_ray.backbones.encoder import Encoder
+from reap_ray.backbones.rounding import at_precision
 from reap_ray.common.progress import Progress, log
 from reap_ray.config.schema import Job
 from reap_ray.config.settings import Setting
@@ -30,12 +31,12 @@ class Worker:
 
     device: str
     decode_threads: int = 1
-    _encoders: dict[str, Encoder] = field(default_factory=dict)
+    _encoders: dict[tuple[str, str], Encoder] = field(default_factory=dict)
 
-    def encoder(self, backbone: Backbone) -> Encoder:
-        if backbone.fingerprint not in self._encoders:
-            self._encoders[backbone.fingerprint] = Encoder(backbone).to(self.device).eval()
-        return self._encoders[backbone.fingerprint]
+    def encoder(self, backbone: Backbone, precision: str = "float32") -> Encoder:
+        if (key := (backbone.fingerprint, precision)) not in self._encoders:
+            self._encoders[key] = at_precision(Encoder(backbone).to(self.device).eval(), precision)
+        return self._encoders[key]
 
 
 class Shard(Protocol):
@@ -99,9 +100,9 @@ class FeatureShard:
         return len(self.rows)
 
     def run(self, worker: Worker) -> None:
-        encoder, threads = worker.encoder(self.backbone), worker.decode_threads
+        encoder = worker.encoder(self.backbone, self.job.eval.precision)
         by_view = extract_views(
-            encoder, self.images, self.rows, list(self.stores), self.job.eval, threads
+            encoder, self.images, self.rows, list(self.stores), self.job.eval, worker.decode_threads
         )
         for store, features in zip(self.stores.values(), by_view, strict=True):
             store.write_features(self.rows, features)

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from reap_ray.backbones.encoder import Encoder
+from reap_ray.backbones.rounding import at_precision
 from reap_ray.config.schema import Job
 from reap_ray.data.image_set import ImageSet
 from reap_ray.evaluation.episodes import sample_episodes, spec_of
@@ -24,6 +25,7 @@ def validation_accuracy(
     decode_threads: int,
 ) -> float:
     """This worker extracts the features of its `share` of the images."""
+    encoder = at_precision(encoder, job.eval.precision)
     own = extract_features(encoder, images, range(len(images))[share], job.eval, decode_threads)
     values = torch.zeros(len(images), own.values.shape[1])
     values[share] = own.values

@@ -14,6 +14,7 @@ from reap_ray.common.seal import SEAL
 from reap_ray.common.text import redact
 from reap_ray.config.identity import recipe_differences, recipe_of
 from reap_ray.config.schema import Job
+from reap_ray.kinds.precision_choice import surviving_auto_precision
 from reap_ray.runs.damage import damaged_files
 from reap_ray.runs.data_summary import DataSummary
 from reap_ray.runs.description import Code, Description, InputIdentity
@@ -106,6 +107,7 @@ def _describe_anew(job: Job, run: RunFolder) -> None:
         id=uuid.uuid4().hex,
         code=Code(commit=None, hash="unknown"),
         versions=package_versions(),
+        auto_precision=surviving_auto_precision(job, run, _trained_weights(run)),
         **dict(_surviving_identity(job, run)),
     )
     run.write("run", described.stored())

@@ -7,6 +7,7 @@ import torch
 
 from reap_ray.common.devices import local_device
 from reap_ray.common.errors import InputError
+from reap_ray.common.precision import has_fast_bfloat16
 from reap_ray.config.schema import Job
 from reap_ray.evaluation.shards import InProcess
 from reap_ray.kinds.assignment import Assignment, StageExecutor
@@ -34,6 +35,9 @@ class ThisProcess:
 
     def wait_for_workers(self, places: SharedPlaces) -> None:
         """This process is the worker."""
+
+    def has_fast_bfloat16(self, device: str) -> bool:
+        return has_fast_bfloat16(device)
 
     def executor(self, job: Job) -> StageExecutor:
         return _BothStages(local_device(job.scaling.device).type)

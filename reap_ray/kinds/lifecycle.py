@@ -10,6 +10,7 @@ from reap_ray.config.schema import Job
 from reap_ray.kinds.analyze import run_analysis
 from reap_ray.kinds.healing import heal
 from reap_ray.kinds.platform import Platform
+from reap_ray.kinds.precision_choice import record_auto_precision
 from reap_ray.kinds.preflight import PreparedJob, preflight
 from reap_ray.kinds.signals import exit_at_once, until_signalled
 from reap_ray.kinds.source import SourceRun
@@ -70,12 +71,13 @@ def _run_watched(prepared: PreparedJob, platform: Platform) -> None:
 def _run_kind(prepared: PreparedJob, platform: Platform) -> None:
     job, run, (_, inputs) = prepared.job, prepared.run, prepared.trials[0]
     platform.wait_for_workers(prepared.shared_places())
+    record_auto_precision(run, [trial for trial, _ in prepared.trials], platform)
     if job.kind == "sweep":
         run_sweep(Sweep(job, run, prepared.loader), platform)
     elif job.kind == "analyze":
         run_analysis(job, inputs, run, platform.executor(job))
     else:
-        source = SourceRun(job, inputs, run, platform.executor(job))
+        source = SourceRun(run.settled(job), inputs, run, platform.executor(job))
         source.train(job.train.epochs)
         run.write_results(source.score())
 

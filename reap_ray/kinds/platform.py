@@ -32,6 +32,9 @@ class Platform(Protocol):
 
     def wait_for_workers(self, places: SharedPlaces) -> None: ...
 
+    def has_fast_bfloat16(self, device: str) -> bool:
+        """Whether every worker with such a device has."""
+
     def executor(self, job: Job) -> StageExecutor: ...
 
     def run_trials(self, trials: Round) -> None: ...

@@ -43,7 +43,7 @@ def _score_starting_weights(sweep: Sweep, trials: list[Job], platform: Platform)
             WeightsOnSet(backbone=inputs.backbone, path=path, images=inputs.sets[path])
             for path in (*trial.data.val_sets, *trial.eval.targets)
         ]
-        named = trial.model_copy(update={"name": "starting weights"})
+        named = sweep.run.settled(trial).model_copy(update={"name": "starting weights"})
         try:
             with explained():
                 score(named, wanted, platform.executor(named))

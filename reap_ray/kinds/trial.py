@@ -178,8 +178,9 @@ class _Trial:
             arm=self.point.arm,
             values=redacted(self.point.values),
             selected_on_target=job.selected_on_target,
+            auto_precision=self.sweep.run.description.auto_precision,
         )
-        source, pruned = SourceRun(job, inputs, run, executor), run.status.pruned
+        source, pruned = SourceRun(run.settled(job), inputs, run, executor), run.status.pruned
         if job.trains and not pruned:
             self._train_or_adopt(source, rung or job.train.epochs)
         if rung is None:

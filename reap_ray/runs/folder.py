@@ -16,6 +16,7 @@ from reap_ray.config.loading import describe_invalid, validate_job
 from reap_ray.config.recipe import job_text
 from reap_ray.config.schema import Job
 from reap_ray.config.yaml_text import parse_yaml
+from reap_ray.runs.auto_precision import AutoPrecision
 from reap_ray.runs.description import Description
 from reap_ray.runs.results import Results
 from reap_ray.runs.status import State, Status
@@ -122,6 +123,11 @@ class RunFolder:
     @property
     def description(self) -> Description:
         return self._record(Description, "run")
+
+    def settled(self, job: Job) -> Job:
+        """`job` with the precisions that `auto` stands for in this run."""
+        recorded = self.description.auto_precision
+        return recorded.settle(job) if isinstance(recorded, AutoPrecision) else job
 
     @property
     def has_results(self) -> bool:

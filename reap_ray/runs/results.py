@@ -19,6 +19,8 @@ class ResultRow(Record):
     head: str
     readout: str = "cls"
     views: str = "centre"
+    precision: str = "float32"
+    """Of the backbone as it extracted the features."""
     imbalance: float | None = None
     """The Dirichlet parameter of the queries' class shares. None: they are even."""
     part_weights: dict[str, float] | None = None

@@ -62,7 +62,9 @@ def begin(
         described = run.description.updated(**dict(identity))
     else:
         own_id, versions = uuid.uuid4().hex, package_versions()
-        described = Description(id=own_id, code=code, versions=versions, **dict(identity))
+        described = Description(
+            id=own_id, code=code, versions=versions, auto_precision="pending", **dict(identity)
+        )
     if described.code.hash != code.hash:
         described = described.updated(code_changed=code.hash)
     run.write("run", described.updated(recipe=recipe_of(job), **facts).stored())

@@ -18,6 +18,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from reap_ray.common.devices import local_device, usable_gpus
 from reap_ray.common.errors import InputError, ReapError, first_line
 from reap_ray.common.location import Location
+from reap_ray.common.precision import has_fast_bfloat16
 from reap_ray.common.progress import log
 from reap_ray.common.text import duration, redact
 from reap_ray.runtime import ray_internals
@@ -158,6 +159,28 @@ def release_orphaned_resources() -> None:
         remove_placement_group(group)
 
 
+def _on(node: dict) -> NodeAffinitySchedulingStrategy:
+    return NodeAffinitySchedulingStrategy(node["NodeID"], soft=True)
+
+
+def all_have_fast_bfloat16(device: str) -> bool:
+    """Of the nodes that can take work on `device`, since the slowest sets the pace of a step."""
+    if not ray.is_initialized():
+        return has_fast_bfloat16(device)
+    here, unit = ray.get_runtime_context().get_node_id(), "GPU" if device == "cuda" else "CPU"
+    nodes = [node for node in _live_nodes() if node["Resources"].get(unit)]
+    others = [node for node in nodes if node["NodeID"] != here]
+    if others != nodes and not has_fast_bfloat16(device):
+        return False
+    probes = [_is_fast_there.options(scheduling_strategy=_on(n)).remote(device) for n in others]
+    return all(ray.get(probes))
+
+
+@ray.remote(num_cpus=0, max_calls=1)
+def _is_fast_there(device: str) -> bool:
+    return has_fast_bfloat16(device)
+
+
 def require_shared(folders: Mapping[str, Location], files: Mapping[str, Location]) -> None:
     """Refuse `folders` that another node does not share, and `files` that it cannot see."""
     here = ray.get_runtime_context().get_node_id()
@@ -169,9 +192,7 @@ def require_shared(folders: Mapping[str, Location], files: Mapping[str, Location
         for marker in markers.values():
             marker.write_bytes(b"")
         probes = [
-            _unseen.options(
-                scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=True)
-            ).remote({**markers, **files})
+            _unseen.options(scheduling_strategy=_on(node)).remote({**markers, **files})
             for node in others
         ]
         for node, unseen in zip(others, ray.get(probes), strict=True):

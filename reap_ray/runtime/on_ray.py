@@ -66,6 +66,9 @@ class OnRay:
             self.require_visible(places)
         self._capacity = cluster.capacity()
 
+    def has_fast_bfloat16(self, device: str) -> bool:
+        return cluster.all_have_fast_bfloat16(device)
+
     def executor(self, job: Job) -> StageExecutor:
         return self._executor_of(job)
 

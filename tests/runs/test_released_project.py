@@ -33,6 +33,11 @@ def _in_a_copy(tmp_path, monkeypatch):
     monkeypatch.delitem(sys.modules, "ideas", raising=False)
 
 
+@pytest.fixture(autouse=True)
+def _where_new_runs_take_bfloat16(monkeypatch):
+    monkeypatch.setenv("REAP_AUTO_PRECISION", "bfloat16")
+
+
 def stored_job(name, *overrides):
     return load_job(f"runs/{name}/job.yaml", overrides)
 
@@ -71,6 +76,7 @@ def test_the_sweep_and_its_function_plugins_resume(run_here, caplog):
 def test_the_cache_and_shared_trainings_keep_their_names(run_here, caplog):
     cached = sorted(Path("runs/.cache").rglob("*.parquet"))
     changes = {"kind": "evaluate", "name": "again", "backbone.weights": "runs/run"}
+    changes |= {"eval.precision": "float32", "finetune.precision": "float32"}
     again = run_here(with_values(stored_job("run"), changes))
     assert "already in the cache" in caplog.text
     assert sorted(Path("runs/.cache").rglob("*.parquet")) == cached
