@@ -23,6 +23,7 @@ _HOMES = {
     "domain_cka": "analysis.cka",
     "evaluate": "kinds.notebook",
     "load_encoder": "backbones.encoder",
+    "log_classifier": "tracking.model_logging",
     "measure_perturbation": "analysis.noise_effect",
     "open_images": "data.opening",
     "selection_sheet": "analysis.selection_sheet",

@@ -11,6 +11,7 @@ from reap_ray.tracking.environment import configure_mlflow
 for name in ("RAY_ADDRESS", "RAY_API_SERVER_ADDRESS", "MLFLOW_TRACKING_URI"):
     os.environ.pop(name, None)
 os.environ |= {"AWS_EC2_METADATA_DISABLED": "true", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 # Two test processes share the cores: neither's Ray workers should yield to the other.
 os.environ |= {"RAY_worker_niceness": "0", "RAY_enable_metrics_collection": "0"}
 os.environ["RAY_TRAIN_HEALTH_CHECK_INTERVAL_S"] = "0.3"  # tiny models finish within one poll

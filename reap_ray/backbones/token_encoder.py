@@ -68,7 +68,7 @@ class TokenEncoder(Encoder):
         tokens = self.embed_patches(self.normalise(images))
         if self.learned_registers is not None:
             own = self.vit.num_prefix_tokens
-            learned = self.learned_registers[0].expand(len(tokens), -1, -1)
+            learned = self.learned_registers[0].expand(tokens.shape[0], -1, -1)
             tokens = torch.cat([tokens[:, :own], learned, tokens[:, own:]], dim=1)
         return self.vit.norm_pre(tokens)
 
@@ -94,7 +94,7 @@ class TokenEncoder(Encoder):
         """Unless `whole`, the last block returns just the CLS row if nothing reads the others."""
         for index in blocks:
             if index and self.learned_registers is not None and len(self.learned_registers) > 1:
-                fresh = self.learned_registers[index].expand(len(tokens), -1, -1)
+                fresh = self.learned_registers[index].expand(tokens.shape[0], -1, -1)
                 own = self.vit.num_prefix_tokens
                 tokens = torch.cat([tokens[:, :own], fresh, tokens[:, self.prefix_length :]], dim=1)
             if before_block:

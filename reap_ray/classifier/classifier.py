@@ -10,18 +10,18 @@ from PIL import Image
 from torch import Tensor
 
 from reap_ray.classifier.details import Details
+from reap_ray.classifier.image_sources import ImageSource, read_image
 from reap_ray.classifier.model import Model
+from reap_ray.classifier.onnx_export import write_onnx
 from reap_ray.common.errors import InputError, check_format
 from reap_ray.common.location import Location, require_unused
 from reap_ray.data.batches import prefetched
-from reap_ray.data.decoding import decode, upright_rgb
 from reap_ray.data.pixels.raster import BadImageError
 from reap_ray.evaluation.views import VIEWS, squares_of, stack_views
 from reap_ray.runs.data_summary import PixelMapping
 
 FORMAT = 2
 _BATCH_SIZE = 32
-ImageSource = str | os.PathLike[str] | bytes | Image.Image
 
 
 class Prediction(NamedTuple):
@@ -65,13 +65,9 @@ class Classifier:
 
     def _squares(self, source: ImageSource) -> list[Image.Image] | InputError:
         try:
-            if isinstance(source, Image.Image):
-                image = upright_rgb(source, self._pixels)
-            else:
-                data = source if isinstance(source, bytes) else Location.of(source).read_bytes()
-                image = decode(data, self._pixels)
-        except (BadImageError, OSError) as error:
-            return BadImageError(getattr(error, "strerror", None) or str(error))
+            image = read_image(source, self._pixels)
+        except BadImageError as error:
+            return error
         return squares_of(image, VIEWS[self._model.views], self._model.encoder.image_size)
 
     def _classify(self, pixels: list[Tensor]) -> list[Prediction]:
@@ -92,6 +88,10 @@ class Classifier:
         with location.built_whole() as building:
             self._model.write(building, self.details)
             (building / "classifier.json").write_json(description)
+
+    def export_onnx(self, file: str | os.PathLike[str]) -> None:
+        """Resizing, backbone, readout and head, in one new file that onnxruntime runs."""
+        write_onnx(self._model, self.classes, self._pixels, Location.of(file))
 
     @classmethod
     def load(cls, folder: str | os.PathLike[str], *, device: str = "cpu") -> "Classifier":

@@ -38,7 +38,7 @@ class Model:
     @torch.no_grad()
     def features(self, pixels: Sequence[Tensor]) -> Tensor:
         """From each view's batch to [images, width]."""
-        count = len(pixels[0])
+        count = pixels[0].shape[0]  # `len` would fix the batch size of an ONNX export
         registers = self.registers.expand(count, -1, -1) if self.registers.numel() else None
         return read_views(self.encoder, pixels, self.readout, registers).values
 

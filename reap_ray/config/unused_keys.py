@@ -8,7 +8,7 @@ from reap_ray.common.progress import log
 from reap_ray.config.schema import Job
 from reap_ray.config.trials import representative_trials
 
-Command = Literal["run", "adapt", "export"]
+Command = Literal["run", "adapt", "export", "export a classifier"]
 
 
 class _Condition(NamedTuple):
@@ -35,6 +35,7 @@ def _never(job: Job) -> bool:
 
 
 _SECTIONS = "kind name seed episode_seed data method train eval finetune scaling sweep analyze"
+_EXPORTED_AS_IT_IS = "`reap export` writes the model as it is; use `reap run` or `adapt`."
 _FINETUNE_DETAILS = [
     _Condition(
         "finetune.register_kind finetune.register_init finetune.register_lr",
@@ -123,11 +124,8 @@ _OF_COMMANDS = {
         _Condition("finetune method.noise_std", _tunes, "Pass --finetune."),
         *_FINETUNE_DETAILS,
     ],
-    "export": [
-        _Condition(
-            _SECTIONS, _never, "`reap export` writes the model as it is; use `reap run` or `adapt`."
-        )
-    ],
+    "export": [_Condition(_SECTIONS, _never, _EXPORTED_AS_IT_IS)],
+    "export a classifier": [_Condition(f"{_SECTIONS} backbone", _never, _EXPORTED_AS_IT_IS)],
 }
 
 

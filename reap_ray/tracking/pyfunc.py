@@ -1,62 +1,105 @@
-"""A saved classifier as an MLflow model. Logged models name this module, so it must not move."""
+"""What MLflow loads. Logged models name this module, so it must not move.
+
+A model carries this code and runs it where torch may be absent, so torch is imported last.
+"""
 
 import base64
-import binascii
+import os
+from collections.abc import Iterable, Iterator
+from importlib.metadata import distributions
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import pandas as pd
 
-from reap_ray import __version__
-from reap_ray.classifier.classifier import Classifier
-from reap_ray.tracking.store import Store
+from reap_ray.classifier.image_sources import ImageSource
+from reap_ray.classifier.onnx_classifier import OnnxClassifier
+from reap_ray.common.errors import InputError
 
+ONNX_FILE = "classifier.onnx"
+# MLflow's scoring server sets the first two, and MLServer and Databricks one each.
+_SET_BY_SERVERS = (
+    "__pyfunc_model_path__",
+    "_MLFLOW_IS_IN_SERVING_ENVIRONMENT",
+    "MLSERVER_MODEL_URI",
+    "IS_IN_DB_MODEL_SERVING_ENV",
+    "REAP_SERVING",
+)
 _SHORTEST_ENCODED_IMAGE = 64
+_NOT_A_FILE = "not base64 text; send the bytes of an image file, and not its path or address"
+
+
+class _Labeller(Protocol):
+    def stream(
+        self, images: Iterable[ImageSource]
+    ) -> Iterator[tuple[ImageSource, tuple[str, float] | InputError]]: ...
 
 
 class _Model:
-    def __init__(self, classifier: Classifier) -> None:
-        self._classifier = classifier
+    def __init__(self, labeller: _Labeller) -> None:
+        self._labeller = labeller
 
     def predict(self, model_input: Any, params: dict[str, Any] | None = None) -> pd.DataFrame:
-        """A list, or a table's first column, of paths, encoded files or base64 text."""
-        is_table = isinstance(model_input, pd.DataFrame | dict)
-        images = pd.DataFrame(model_input).iloc[:, 0] if is_table else model_input
-        images = [images] if isinstance(images, str | bytes) else images
-        predictions = self._classifier.predict([_decoded(image) for image in images])
-        return pd.DataFrame(predictions, columns=["label", "confidence"])
+        """A list, or a table's first column, of encoded files or base64 text.
+
+        A caller in this process may also give paths.
+        """
+        images = _listed(model_input)
+        return self._answer_client(images) if _is_served() else self._answer_caller(images)
+
+    def _answer_client(self, images: list[Any]) -> pd.DataFrame:
+        """Only bytes reach the classifier, and a bad image spoils only its own row."""
+        files = [_encoded_file(image) for image in images]
+        outcomes = self._labeller.stream(file for file in files if file is not None)
+        rows = []
+        for file in files:
+            outcome = InputError(_NOT_A_FILE) if file is None else next(outcomes)[1]
+            is_bad = isinstance(outcome, InputError)
+            rows.append((None, None, str(outcome)) if is_bad else (*outcome, None))  # type: ignore[misc]
+        # As objects, since JSON has a null but no NaN.
+        return pd.DataFrame(rows, columns=["label", "confidence", "error"], dtype=object)
+
+    def _answer_caller(self, images: list[Any]) -> pd.DataFrame:
+        rows = []
+        for source, outcome in self._labeller.stream(map(_file_or_path, images)):
+            if isinstance(outcome, InputError):
+                name = source if isinstance(source, str | os.PathLike) else "an image"
+                raise InputError(f"Cannot read {name}: {outcome}.")
+            rows.append(outcome)
+        return pd.DataFrame(rows, columns=["label", "confidence"])
 
 
-def _decoded(image: Any) -> Any:
-    """Model servers send files as base64, which unlike an image's path never holds a dot."""
-    if isinstance(image, str) and len(image) >= _SHORTEST_ENCODED_IMAGE and "." not in image:
-        try:
-            return base64.b64decode("".join(image.split()), validate=True)
-        except binascii.Error:
-            return image
-    return image
+def _is_served() -> bool:
+    return any(os.environ.get(name) for name in _SET_BY_SERVERS)
+
+
+def _listed(model_input: Any) -> list[Any]:
+    if isinstance(model_input, pd.DataFrame | dict):
+        # MLflow puts all the texts of {"image": [...]} into one cell.
+        return list(pd.DataFrame(model_input).iloc[:, 0].explode())
+    return [model_input] if isinstance(model_input, str | bytes) else list(model_input)
+
+
+def _encoded_file(image: Any) -> bytes | None:
+    if not isinstance(image, str):
+        return image if isinstance(image, bytes) else None
+    try:
+        return base64.b64decode("".join(image.split()), validate=True)
+    except ValueError:
+        return None
+
+
+def _file_or_path(image: Any) -> Any:
+    """Unlike an image's path, base64 never holds a dot."""
+    is_long_text = isinstance(image, str) and len(image) >= _SHORTEST_ENCODED_IMAGE
+    return (is_long_text and _encoded_file(image)) or image
 
 
 def _load_pyfunc(folder: str) -> _Model:
+    """A program that has reap_ray gets exactly the answers of `Classifier`."""
+    onnx_file = Path(folder, ONNX_FILE)
+    if onnx_file.exists() and (_is_served() or not any(distributions(name="reap-ray"))):
+        return _Model(OnnxClassifier(str(onnx_file)))
+    from reap_ray.classifier.classifier import Classifier
+
     return _Model(Classifier.load(folder))
-
-
-def log_classifier(folder: Path, store: Store) -> str:
-    """Log it in a run of its own, with no pickle, and return the model's URI."""
-    details = Classifier.load(folder).details
-    _, experiment = store.open()
-    import mlflow  # only now: importing it sets variables, unless the store has set them
-
-    mlflow.set_tracking_uri(store.uri)
-    with mlflow.start_run(experiment_id=experiment, run_name=folder.name):
-        names = ("weights", "setting", "head", "readout", "views")
-        mlflow.log_params({name: value for name, value in details.items() if name in names})
-        if details["held_out"]:
-            mlflow.log_metric("held_out_accuracy", details["held_out"]["accuracy"])
-        logged = mlflow.pyfunc.log_model(
-            name="classifier",
-            loader_module=__name__,
-            data_path=str(folder),
-            pip_requirements=[f"reap-ray>={__version__}"],
-        )
-    return str(logged.model_uri)

@@ -124,7 +124,8 @@ class TimmEncoder(Encoder):
         def record(name: str, module: nn.Module, inputs: object, output: Any) -> None:
             outputs = [output] if isinstance(output, Tensor) else output
             # Of several outputs, one may have a row per patch rather than per image.
-            found[name] = self._stage(next(x for x in outputs if len(x) == len(images)), name)
+            cells = next(x for x in outputs if x.shape[0] == images.shape[0])
+            found[name] = self._stage(cells, name)
 
         hooks = [
             modules[name].register_forward_hook(partial(record, name))
