@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from ray import tune
 
+from reap_ray.common.allocator import keep_freed_memory
 from reap_ray.common.devices import require_usable_gpu
 from reap_ray.common.errors import ReapError, explained, first_line
 from reap_ray.config.schema import Job
@@ -47,6 +48,8 @@ class _ShardStep:
             with explained():
                 if self.worker.device == "cuda":
                     require_usable_gpu()
+                else:
+                    keep_freed_memory()
                 self.shards[config["shard"]].run(self.worker)
         except ReapError as error:  # Tune's retries are for lost actors; this would only repeat
             return {"done": True, "error": error}

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import ray
 import torch
 
+from reap_ray.common.allocator import keep_freed_memory
 from reap_ray.common.devices import local_device, peak_memory_bytes
 from reap_ray.common.errors import explained
 from reap_ray.common.text import duration
@@ -52,6 +53,8 @@ def _time_steps(job: Job, inputs: Inputs, plan: Plan, steps: int) -> _Timing:
     """One worker's share of each batch, after a step to warm up."""
     device, source = local_device(plan.device), inputs.sets[job.data.source]
     torch.set_num_threads(int(plan.worker["CPU"]))
+    if plan.device == "cpu":
+        keep_freed_memory()
     state = TrainState.fresh(inputs.backbone, job, len(source.counts), device)
     take_step = Stepper(state, job, Group(device))
     size = inputs.backbone.architecture.image_size

@@ -13,6 +13,7 @@ from pathlib import Path
 import ray.train
 import torch
 
+from reap_ray.common.allocator import keep_freed_memory
 from reap_ray.common.devices import require_usable_gpu
 from reap_ray.common.errors import ReapError, first_line
 from reap_ray.common.progress import log, log_to_stderr
@@ -105,6 +106,8 @@ def _work(assignment: Assignment, plan: Plan, rendezvous_file: str | None) -> No
     log_to_stderr(logging.INFO if is_first else logging.ERROR)
     torch.set_num_threads(int(plan.worker["CPU"]) if plan.device == "cpu" else 1)
     device = _own_gpu() if plan.device == "cuda" else torch.device("cpu")
+    if plan.device == "cpu":
+        keep_freed_memory()
     join_group(plan.device, rendezvous_file)
     group = Group.current(device)
     try:
