@@ -56,15 +56,35 @@ def inspect(
 
 
 @app.command()
-def pack(path: DataPath, out: str, skip_bad: SkipBad = False) -> None:
+def pack(
+    path: DataPath,
+    out: str,
+    skip_bad: SkipBad = False,
+    short_side: Annotated[
+        int | None,
+        typer.Option(
+            min=8, help="Store larger images as JPEGs of this shorter side: 256 for 224 px."
+        ),
+    ] = None,
+    quality: Annotated[
+        int | None, typer.Option(min=1, max=100, help="Of those JPEGs. By default 90.")
+    ] = None,
+) -> None:
     """Write Parquet shards for fast shared reading."""
+    from reap_ray.common.errors import InputError
     from reap_ray.common.location import Location, require_writable
     from reap_ray.data.opening import open_images
     from reap_ray.data.packs import write_pack
+    from reap_ray.data.shrinking import DEFAULT_QUALITY, Shrinking
 
+    if quality and not short_side:
+        raise InputError(
+            "--quality needs --short-side. Without it, a pack holds the files as they are."
+        )
+    shrinking = Shrinking(short_side, quality or DEFAULT_QUALITY) if short_side else None
     require_writable(Location.of(out))
     images = open_images(path, bad_images="skip" if skip_bad else "stop")
-    write_pack(images, Location.of(out))
+    write_pack(images, Location.of(out), shrinking)
     log.info(f"Packed {len(images)} images in {len(images.counts)} classes into {out}")
 
 

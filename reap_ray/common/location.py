@@ -17,6 +17,7 @@ from pyarrow import fs
 
 from reap_ray.common.errors import DamagedFileError, InputError, first_line
 from reap_ray.common.text import redact
+from reap_ray.common.throttling import with_back_off
 
 
 def is_uri(text: str) -> bool:
@@ -65,7 +66,12 @@ class Location:
         return replace(self, path=posixpath.dirname(self.path))
 
     def info(self) -> fs.FileInfo:
-        return self.filesystem.get_file_info(self.path)
+        return self.ask_about(self.path)
+
+    def ask_about(self, paths: str | fs.FileSelector) -> Any:
+        """The file system's `get_file_info`, which waits for a busy store."""
+        ask = self.filesystem.get_file_info
+        return ask(paths) if self.is_local else with_back_off(ask)(paths)
 
     def exists(self) -> bool:
         return bool(self.info().type != fs.FileType.NotFound)
@@ -77,19 +83,19 @@ class Location:
         return self.exists() and not (self.is_folder() and not self.children())
 
     def children(self, hidden: bool = False) -> list["Location"]:
-        found = self.filesystem.get_file_info(fs.FileSelector(self.path, allow_not_found=True))
+        found = self.ask_about(fs.FileSelector(self.path, allow_not_found=True))
         names = sorted(info.base_name for info in found)
         return [self / name for name in names if hidden or not name.startswith(".")]
 
     def subfolders(self) -> list["Location"]:
-        found = self.filesystem.get_file_info(fs.FileSelector(self.path, allow_not_found=True))
+        found = self.ask_about(fs.FileSelector(self.path, allow_not_found=True))
         names = sorted(info.base_name for info in found if not info.is_file)
         return [self / name for name in names if not name.startswith(".")]
 
     def file_sizes(self) -> dict[str, int]:
         """Of every file below this folder, by its relative path."""
         below = fs.FileSelector(self.path, allow_not_found=True, recursive=True)
-        files = (info for info in self.filesystem.get_file_info(below) if info.is_file)
+        files = (info for info in self.ask_about(below) if info.is_file)
         return {posixpath.relpath(info.path, self.path): info.size for info in files}
 
     def make_folder(self) -> None:
@@ -102,6 +108,10 @@ class Location:
             with Path(self.path).open("rb") as file:
                 file.seek(offset)
                 return file.read(length)
+        return self._read_remote(offset, length)
+
+    @with_back_off
+    def _read_remote(self, offset: int, length: int | None) -> bytes:
         with self.filesystem.open_input_file(self.path) as remote:
             return bytes(remote.read_at(remote.size() if length is None else length, offset))
 
@@ -149,8 +159,7 @@ class Location:
         self.write_bytes(json.dumps(value, indent=indent).encode() + b"\n")
 
     def read_table(self, columns: list[str] | None = None) -> pa.Table:
-        with self.filesystem.open_input_file(self.path) as file:
-            content = pa.BufferReader(file.read_buffer())  # so that a failure below is damage
+        content = pa.BufferReader(self.read_bytes())  # so that a failure below is damage
         try:
             return pq.ParquetFile(content, page_checksum_verification=True).read(columns)
         except (OSError, ValueError, pa.ArrowException) as error:
@@ -180,6 +189,11 @@ def user_cache() -> Location:
     """Where work outside a job is cached. A job caches under its storage instead."""
     base = os.environ.get("XDG_CACHE_HOME", "~/.cache")
     return Location.of(os.environ.get("REAP_CACHE", f"{base}/reap"))
+
+
+def shard_cache_folder() -> Location:
+    """Where a machine keeps its copies of remote shards, unless a job names another folder."""
+    return user_cache() / "shard-copies"
 
 
 def require_unused(folder: Location) -> None:

@@ -8,6 +8,7 @@ from pydantic import (
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    field_validator,
     model_validator,
 )
 
@@ -29,6 +30,17 @@ class DataConfig(Section):
     """One set or a list, whose mean accuracy chooses epochs and settings. Never a target."""
     bad_images: Trains[Literal["stop", "skip"]] = "stop"
     """What to do about empty, truncated, oversized or missing images."""
+    cache_gb: Operates[float] = Field(0.0, ge=0, le=1e6)
+    """Disk space on each node for copies of the shards of remote packs. 0 makes no copies."""
+    cache_dir: Operates[Text | None] = None
+    """The folder of those copies, on each node's own disk. Null: `~/.cache/reap/shard-copies`."""
+
+    @field_validator("cache_dir")
+    @classmethod
+    def _is_on_a_disk(cls, folder: str | None) -> str | None:
+        if folder and not folder.startswith(("/", "~")):
+            raise ValueError("must be a folder on each node's disk; start it with / or ~")
+        return folder
 
     @property
     def val_sets(self) -> list[str]:

@@ -94,6 +94,10 @@ class TrainConfig(Section):
     """Applies to every parameter."""
     augment: Trains[bool] = True
     """Random resized crop, colour jitter and flip. False: the evaluation crop."""
+    augment_on_device: Trains[bool] = False
+    """Resize, jitter and flip in torch on the worker's device. It rounds a few pixels otherwise."""
+    reduced_decoding: Trains[bool] = False
+    """Decode a large JPEG at a half, a quarter or an eighth of its size, where the crop allows."""
     select: Trains[Literal["last", "best"]] = "last"
     """Keep the last epoch, or the best on `data.val`."""
     val_episodes: Trains[PositiveInt] = 600

@@ -77,6 +77,7 @@ _OF_ONE_RUN = [
         ),
         "Nothing is trained; set kind=source, with train.epochs above 0.",
     ),
+    _Condition("train.augment_on_device", lambda job: job.train.augment, "Set train.augment=true."),
     _Condition("train.val_episodes", lambda job: job.data.val, "Set data.val."),
     _Condition(
         "method.threshold",
@@ -97,6 +98,7 @@ _OF_ONE_RUN = [
     ),
 ]
 _OF_THE_WHOLE_JOB = [
+    _Condition("data.cache_dir", lambda job: job.data.cache_gb, "Set data.cache_gb."),
     _Condition("sweep", lambda job: job.kind == "sweep", "Set kind=sweep."),
     _Condition("sweep.samples sweep.search", lambda job: job.sweep.space, "Set sweep.space."),
     _Condition(

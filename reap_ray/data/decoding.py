@@ -46,16 +46,22 @@ warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 warnings.filterwarnings("ignore", category=UserWarning, module="PIL.TiffImagePlugin")
 
 
-def decode(data: bytes, mapping: PixelMapping = DEFAULT_MAPPING) -> Image.Image:
-    return upright_rgb(read_pixels(data, mapping), mapping)
+def decode(data: bytes, mapping: PixelMapping = DEFAULT_MAPPING, reduction: int = 1) -> Image.Image:
+    """A JPEG's sides are divided by `reduction`, which saves work. Other files come whole."""
+    return upright_rgb(read_pixels(data, mapping, reduction), mapping)
 
 
-def read_pixels(data: bytes, mapping: PixelMapping) -> Image.Image | Raster:
+def jpeg_reduction(side: int, needed: int) -> int:
+    """The largest that JPEG offers which leaves `side` at least `needed` pixels."""
+    return next((each for each in (8, 4, 2) if side >= each * needed), 1)
+
+
+def read_pixels(data: bytes, mapping: PixelMapping, reduction: int = 1) -> Image.Image | Raster:
     """A Pillow image if the file is an ordinary one, else the values of the chosen bands."""
     if not data:
         raise BadImageError("empty file")
     try:
-        return _read(data, mapping)
+        return _read(data, mapping, reduction)
     except (BadImageError, MemoryError):
         raise
     except Image.DecompressionBombError:
@@ -64,7 +70,7 @@ def read_pixels(data: bytes, mapping: PixelMapping) -> Image.Image | Raster:
         raise BadImageError(f"truncated or damaged ({first_line(error)})") from None
 
 
-def _read(data: bytes, mapping: PixelMapping) -> Image.Image | Raster:
+def _read(data: bytes, mapping: PixelMapping, reduction: int) -> Image.Image | Raster:
     image = None
     if data[128:132] != b"DICM":  # a DICOM file may open as a TIFF of its thumbnail
         with suppress(UnidentifiedImageError):
@@ -73,6 +79,8 @@ def _read(data: bytes, mapping: PixelMapping) -> Image.Image | Raster:
     if image is not None:
         check_size(image.width * image.height)
         if mapping.first_release or _pillow_reads_whole(image, data, mapping):
+            if reduction > 1:
+                image.draft(None, (image.width // reduction, image.height // reduction))
             image.load()
             return _as_raster(image, mapping) or image
     for signature, reader in _OTHER_READERS.items():

@@ -2,9 +2,9 @@
 
 import hashlib
 import zlib
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -17,6 +17,8 @@ from reap_ray.common.errors import DamagedFileError, InputError, first_line, nam
 from reap_ray.common.location import Location
 from reap_ray.data.decoding import DEFAULT_MAPPING, decode
 from reap_ray.data.pixels.raster import BadImageError
+from reap_ray.data.shard_cache import ShardCache
+from reap_ray.data.store_reader import Span, StoreReader
 from reap_ray.runs.data_summary import DataSummary, PixelMapping
 
 DIGEST_BYTES = 16
@@ -34,7 +36,6 @@ SCHEMA = pa.schema(
     }
 )
 REPACK = "Copy the pack again, or repair it with `reap data pack` from the original images."
-_REMOTE_READS_AT_ONCE = 16
 
 
 def pixel_digest(image: Image.Image) -> bytes:
@@ -48,6 +49,13 @@ class Skipped(NamedTuple):
     reason: str
     damaged: bool = False
     """A fault, such as a missing image, and not a row that the layout leaves out."""
+
+
+class PackDetails(NamedTuple):
+    key: str
+    """Stands for the content of its shards."""
+    short_side: int | None = None
+    """That to which its larger images were shrunk."""
 
 
 @dataclass(frozen=True)
@@ -66,6 +74,8 @@ class ImageSet:
     label_source: str = ""
     """For people: the label file and its columns, or where the class folders lie."""
     warnings: tuple[str, ...] = ()
+    pack: PackDetails | None = None
+    store: StoreReader = field(default_factory=StoreReader, compare=False, repr=False)
 
     def ordered(self) -> "ImageSet":
         order = [(column, "ascending") for column in ("class_name", "digest", "name")]
@@ -77,7 +87,7 @@ class ImageSet:
             raise InputError("The splits have different pixel ranges. Set one with ::range=.")
         table = pa.concat_tables(piece.table for piece in pieces)
         skipped = tuple(entry for piece in pieces for entry in piece.skipped)
-        return replace(pieces[0], table=table, skipped=skipped).ordered()
+        return replace(pieces[0], table=table, skipped=skipped, pack=None).ordered()
 
     def __len__(self) -> int:
         return int(self.table.num_rows)
@@ -126,49 +136,82 @@ class ImageSet:
         keep = pc.is_in(self.table["class_name"], pa.array(wanted))
         return replace(self, table=self.table.filter(keep))
 
+    def without_rows(self) -> "ImageSet":
+        """Small enough to send anywhere, and able to read any rows that it is given."""
+        return replace(self, table=self.table.schema.empty_table(), skipped=(), warnings=())
+
+    def cached_in(self, cache: ShardCache) -> "ImageSet":
+        """Only a pack on an object store has a use for it."""
+        if self.home.is_local or not self.pack:
+            return self
+        return replace(self, store=StoreReader(cache, self.pack.key))
+
     def file(self, index: int) -> Location:
         return replace(self.home, path=self.table["file"][index].as_py())
 
     def encoded(self, index: int) -> bytes:
+        return next(self.all_encoded([index]))
+
+    def all_encoded(self, indices: Sequence[int]) -> Iterator[bytes]:
         """Like `images`, it refuses any pixels but those that the fingerprint stands for."""
-        data = self._read(index)
-        if not self._is_unchanged(index, data):
-            self._decoded(index, data)
-        return data
-
-    def images(self, indices: Sequence[int]) -> Iterator[Image.Image]:
-        """Decoded one at a time, so that a batch of large photos never sits in memory."""
         for index, data in zip(indices, self._read_all(indices), strict=True):
-            yield self._decoded(index, data)
+            if not self._is_unchanged(index, data):
+                self._decoded(index, data)
+            yield data
 
-    def _read(self, index: int) -> bytes:
-        offset, length = (self.table[column][index].as_py() for column in ("offset", "length"))
+    def images(
+        self, indices: Sequence[int], reductions: Sequence[int] | None = None
+    ) -> Iterator[Image.Image]:
+        """Decoded one at a time, so that a batch of large photos never sits in memory.
+
+        `reductions` divide the sides of JPEGs, as in `decode`.
+        """
+        reductions = reductions or [1] * len(indices)
+        for index, data, by in zip(indices, self._read_all(indices), reductions, strict=True):
+            yield self._decoded(index, data, by)
+
+    def _span(self, index: int) -> Span:
+        return Span(*(self.table[column][index].as_py() for column in Span._fields))
+
+    def _read(self, index: int) -> bytes | FileNotFoundError:
+        file, offset, length = self._span(index)
         try:
-            return self.file(index).read_bytes(offset, length)
+            return replace(self.home, path=file).read_bytes(offset, length)
         except FileNotFoundError as error:
-            raise self._changed(index, first_line(error)) from None
+            return error
 
     def _read_all(self, indices: Sequence[int]) -> Iterator[bytes]:
-        if self.home.is_local:
-            yield from map(self._read, indices)
-            return
-        with ThreadPoolExecutor(_REMOTE_READS_AT_ONCE) as pool:
-            yield from pool.map(self._read, indices)
+        found: Iterable[bytes | FileNotFoundError] = map(self._read, indices)
+        if not self.home.is_local:
+            spans = list(map(self._span, indices))
+            found = self.store.read_many(
+                self.home, spans, lambda position, data: self._is_right(indices[position], data)
+            )
+        for index, data in zip(indices, found, strict=True):
+            if isinstance(data, FileNotFoundError):
+                raise self._changed(index, first_line(data))
+            yield data
+
+    def _is_right(self, index: int, data: bytes) -> bool:
+        with suppress(InputError):
+            return self._is_unchanged(index, data) or bool(self._decoded(index, data))
+        return False
 
     def _is_unchanged(self, index: int, data: bytes) -> bool:
         """By its bytes, which are far quicker to check than its pixels."""
         has_checksums = "crc32" in self.table.schema.names
         return has_checksums and zlib.crc32(data) == self.table["crc32"][index].as_py()
 
-    def _decoded(self, index: int, data: bytes) -> Image.Image:
+    def _decoded(self, index: int, data: bytes, reduction: int = 1) -> Image.Image:
         try:
+            if self._is_unchanged(index, data):
+                return decode(data, self.pixels, reduction)
             image = decode(data, self.pixels)
         except BadImageError as error:
             raise self._changed(index, str(error)) from None
-        digest = self.table["digest"][index].as_py()
-        if not self._is_unchanged(index, data) and pixel_digest(image) != digest:
+        if pixel_digest(image) != self.table["digest"][index].as_py():
             raise self._changed(index, "its pixels differ")
-        return image
+        return image if reduction == 1 else decode(data, self.pixels, reduction)
 
     def _changed(self, index: int, reason: str) -> InputError:
         if self.layout == "pack":

@@ -99,7 +99,7 @@ def _read(
         images = packs.read_pack(pack)
         mapping = address.pixels(pixels or images.pixels)
         if mapping.as_options() != images.pixels.as_options():
-            images = _check(given, location, "pack", _listing_of_pack(images), mapping)
+            images = _read_again(images, given, location, mapping)
     else:
         images = _check(given, location, *list_labelled(given), pixels)
     wanted = address.wanted_classes()
@@ -149,8 +149,15 @@ def _find_pack(given: FilesAtPath) -> Location | None:
     return None
 
 
-def _listing_of_pack(pack: ImageSet) -> Listing:
-    """A pack holds the original files, so they can be read again with another mapping."""
+def _read_again(
+    pack: ImageSet, given: FilesAtPath, location: Location, mapping: PixelMapping
+) -> ImageSet:
+    """A pack holds the original files, so they can be read with another mapping."""
+    if pack.pack and pack.pack.short_side and pack.pixels.range:
+        raise InputError(
+            f"{pack.home} was shrunk to 8 bits with {pack.pixels.as_options()}, so it cannot be "
+            f"read with {mapping.as_options() or 'no range'}. Use the original images."
+        )
     packed_at = (pack.home / packs.MANIFEST).info().mtime_ns or 0
     records = [
         Record(
@@ -158,4 +165,5 @@ def _listing_of_pack(pack: ImageSet) -> Listing:
         )
         for n, row in enumerate(pack.table.to_pylist())
     ]
-    return Listing("", records, list(pack.skipped))
+    listing = Listing("", records, list(pack.skipped))
+    return replace(_check(given, location, "pack", listing, mapping), pack=pack.pack)

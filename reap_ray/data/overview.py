@@ -22,6 +22,8 @@ def what_was_read(images: ImageSet) -> list[str]:
 
 def how_it_was_read(images: ImageSet) -> list[str]:
     facts = {"Labels": images.label_source, "Pixels": images.pixels.as_options()}
+    if images.pack and images.pack.short_side:
+        facts["Shrunk"] = f"to a shorter side of {images.pack.short_side} px at most"
     return [f"{title}: {fact}" for title, fact in facts.items() if fact]
 
 

@@ -21,6 +21,7 @@ from reap_ray.data.image_set import SCHEMA, Skipped, pixel_digest
 from reap_ray.data.layouts.listing import Record
 from reap_ray.data.pixels.ranges import Extent, common_range, extent_of
 from reap_ray.data.pixels.raster import BadImageError, Raster
+from reap_ray.data.store_reader import READS_AT_ONCE, StoreReader
 from reap_ray.runs.data_summary import PixelMapping
 
 _VERSION = 2
@@ -101,8 +102,8 @@ class _Findings:
 
     def examine(self, records: list[Record], pixels: PixelMapping, only_measure: bool) -> None:
         progress = Progress(f"Checking images in {self._origin.name}", len(records))
-        examine = partial(_examine, pixels=pixels, only_measure=only_measure)
-        threads = min(32, os.cpu_count() or 1) if self._origin.is_local else 16
+        examine = partial(_examine, reader=StoreReader(), pixels=pixels, only_measure=only_measure)
+        threads = min(32, os.cpu_count() or 1) if self._origin.is_local else READS_AT_ONCE
         with ThreadPoolExecutor(threads) as pool:
             for start in range(0, len(records), _CHUNK):
                 chunk, self._changed = records[start : start + _CHUNK], True
@@ -128,10 +129,12 @@ def _identity(record: Record) -> str:
     return f"{record.location}|{record.offset}|{record.length}|{record.modified_ns}"
 
 
-def _examine(record: Record, pixels: PixelMapping, only_measure: bool) -> _Finding:
+def _examine(
+    record: Record, reader: StoreReader, pixels: PixelMapping, only_measure: bool
+) -> _Finding:
     """`only_measure` leaves a deep image without a digest."""
     try:
-        data = record.location.read_bytes(record.offset, record.length)
+        data = reader.read(record.location, record.offset, record.length)
         read = read_pixels(data, pixels)
     except FileNotFoundError:
         return _Finding(problem="missing")

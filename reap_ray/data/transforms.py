@@ -6,6 +6,7 @@ sample's augmentation does not depend on which thread or worker loads it.
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -17,6 +18,7 @@ from reap_ray.config.benchmark import RESIZE_FACTOR
 JITTER = 0.4
 SOURCE_MIN_AREA = 0.08
 _ASPECTS = (3 / 4, 4 / 3)
+_ENHANCERS = (ImageEnhance.Brightness, ImageEnhance.Contrast, ImageEnhance.Color)
 
 
 def centre_crop(image: Image.Image, size: int) -> Image.Image:
@@ -26,15 +28,37 @@ def centre_crop(image: Image.Image, size: int) -> Image.Image:
     return resized.crop((margin, margin, margin + size, margin + size))
 
 
+class Augmentation(NamedTuple):
+    """Random resized crop; brightness, contrast and colour jitter; horizontal flip."""
+
+    box: tuple[int, int, int, int]
+    jitter: tuple[float, ...]
+    flips: bool
+
+    @classmethod
+    def draw(
+        cls, width: int, height: int, rng: np.random.Generator, min_area: float = SOURCE_MIN_AREA
+    ) -> "Augmentation":
+        box = _random_box(width, height, rng, min_area)
+        jitter = tuple(rng.uniform(1 - JITTER, 1 + JITTER) for _ in _ENHANCERS)
+        return cls(box, jitter, rng.random() < 0.5)
+
+    @property
+    def crop_size(self) -> tuple[int, int]:
+        left, top, right, bottom = self.box
+        return right - left, bottom - top
+
+    def apply(self, image: Image.Image, size: int) -> Image.Image:
+        image = image.crop(self.box).resize((size, size), Image.Resampling.BILINEAR)
+        for enhancer, factor in zip(_ENHANCERS, self.jitter, strict=True):
+            image = enhancer(image).enhance(factor)
+        return image.transpose(Image.Transpose.FLIP_LEFT_RIGHT) if self.flips else image
+
+
 def augment(
     image: Image.Image, size: int, rng: np.random.Generator, min_area: float = SOURCE_MIN_AREA
 ) -> Image.Image:
-    """Random resized crop; brightness, contrast and colour jitter; horizontal flip."""
-    box = _random_box(image.width, image.height, rng, min_area)
-    image = image.crop(box).resize((size, size), Image.Resampling.BILINEAR)
-    for enhancer in (ImageEnhance.Brightness, ImageEnhance.Contrast, ImageEnhance.Color):
-        image = enhancer(image).enhance(rng.uniform(1 - JITTER, 1 + JITTER))
-    return image.transpose(Image.Transpose.FLIP_LEFT_RIGHT) if rng.random() < 0.5 else image
+    return Augmentation.draw(image.width, image.height, rng, min_area).apply(image, size)
 
 
 def _random_box(

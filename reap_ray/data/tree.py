@@ -72,7 +72,7 @@ def walk_disk(
 
 
 def _walk_store(folder: Location) -> Iterator[File]:
-    for info in folder.filesystem.get_file_info(fs.FileSelector(folder.path, recursive=True)):
+    for info in folder.ask_about(fs.FileSelector(folder.path, recursive=True)):
         relative = info.path.removeprefix(folder.path).lstrip("/")
         parts = tuple(composed(relative).split("/"))
         if info.is_file and not any(map(is_litter, parts)):

@@ -13,6 +13,7 @@ from reap_ray.config.schema import Job
 from reap_ray.config.source_stage import BackboneConfig
 from reap_ray.data.image_set import ImageSet
 from reap_ray.data.opening import open_images
+from reap_ray.data.shard_cache import ShardCache
 from reap_ray.evaluation.checks import check_target_stage
 from reap_ray.evaluation.episodes import spec_of
 from reap_ray.evaluation.scoring import cache_of
@@ -91,7 +92,9 @@ class InputLoader:
             self._sets[key] = open_images(
                 path, root=job.data.root, bad_images=job.data.bad_images, cache=cache_of(job)
             )
-        return self._sets[key]
+        if not job.data.cache_gb:
+            return self._sets[key]
+        return self._sets[key].cached_in(ShardCache(job.data.cache_dir, job.data.cache_gb))
 
     def _backbone(self, weights: str, job: Job) -> Backbone:
         config = job.backbone.model_copy(update={"weights": weights})

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from reap_ray.common.errors import InputError
-from reap_ray.common.location import Location
+from reap_ray.common.location import Location, shard_cache_folder
 from reap_ray.runs.folder import RunFolder
 from reap_ray.runs.glance import is_moved_aside, runs_in
 from reap_ray.runs.locking import exclusive, is_live, live_names
@@ -45,6 +45,10 @@ def freeable(storage: Location) -> Iterator[Freeable]:
     if cache.file_sizes() and not live_names(storage):
         lost = "Scans, features and episodes are computed again when a job needs them."
         yield Freeable(Clutter.CACHES, cache.name, [cache], lost)
+    shards = shard_cache_folder()
+    if any(shards.file_sizes().values()) and not live_names(storage):
+        lost = "This machine fetches the shards of remote packs again when a job needs them."
+        yield Freeable(Clutter.CACHES, str(shards), [shards], lost)
     for run in (run for run in runs if not is_live(run)):
         name = run.location.name
         if is_moved_aside(run):

@@ -1,19 +1,22 @@
 """A worker's share of each training batch, as a pure function of the step."""
 
 from collections.abc import Iterator
+from itertools import starmap, tee
 from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch.utils.data import DataLoader, Dataset
+from torch import Tensor
 
 from reap_ray.common.draws import Draws
 from reap_ray.common.errors import InputError
 from reap_ray.common.keys import derive_seed
 from reap_ray.config.schema import Job
 from reap_ray.data.batches import prefetched
+from reap_ray.data.decoders import load_in_processes
+from reap_ray.data.device_augmentation import Crops
 from reap_ray.data.image_set import ImageSet
-from reap_ray.data.transforms import augment, centre_crop, stack
+from reap_ray.data.training_pixels import Order, TrainingPixels
 from reap_ray.methods import method_class
 from reap_ray.methods.base import Batch
 from reap_ray.methods.samplers import Shuffled
@@ -29,11 +32,25 @@ class Share(NamedTuple):
     epoch: int = 0
 
 
-class SourceBatches(Dataset[Share]):
+class _Plan(NamedTuple):
+    rows: np.ndarray
+    """[parts, images in each]: this worker's."""
+    total: int
+    step: int
+
+
+class SourceBatches:
     """The images that the method's sampler chooses, decoded and augmented."""
 
     def __init__(self, images: ImageSet, job: Job, image_size: int, group: Group) -> None:
-        self._images, self._job, self._size, self._group = images, job, image_size, group
+        self._images, self._job, self._group = images, job, group
+        self._pixels = TrainingPixels(
+            source=images.without_rows(),
+            size=image_size,
+            augments=job.train.augment,
+            augments_on_device=job.train.augment_on_device,
+            reduces=job.train.reduced_decoding,
+        )
         self._sampler = method_class(job).sampler(images.labels, job)
         self.steps_per_epoch = self._sampler.steps_per_epoch
         if self.steps_per_epoch < 1:
@@ -43,50 +60,56 @@ class SourceBatches(Dataset[Share]):
             )
 
     def __getitem__(self, step: int) -> Share:
+        return self._load(self._plan(step))
+
+    def first(self, images: int) -> Share:
+        """About that many images of the first step, but at least one episode."""
+        rows = self._rows(0)
+        rows = rows[: max(1, images // rows.shape[1])]
+        return self._load(_Plan(rows, rows.size, 0))
+
+    def stream(self, steps: range, processes: int) -> Iterator[Share]:
+        """Decoded ahead by that many processes, or with none by a thread.
+
+        The sampler and the index stay here. A process gets only the rows of each step.
+        """
+        plans, pin = map(self._plan, steps), self._group.device.type == "cuda"
+        to_order, to_finish = tee(plans)
+        loading = load_in_processes(self._pixels.load, map(self._order, to_order), processes, pin)
+        loaded = zip(to_finish, loading, strict=True)
+        ahead = loaded if processes else prefetched(lambda _: next(loaded), steps)
+        return starmap(self._share, ahead)
+
+    def _rows(self, step: int) -> np.ndarray:
+        indices = np.asarray(self._sampler.indices(step))
+        return indices.reshape(len(indices), -1)
+
+    def _plan(self, step: int) -> _Plan:
         rows, workers = self._rows(step), self._group.size
         if len(rows) < workers:
             raise InputError(
                 f"A step of {self._job.method.name} has {len(rows)} part(s), too few for "
                 f"{workers} workers. Set scaling.workers={len(rows)}."
             )
-        return self._load(np.array_split(rows, workers)[self._group.rank], rows.size, step)
+        return _Plan(np.array_split(rows, workers)[self._group.rank], rows.size, step)
 
-    def first(self, images: int) -> Share:
-        """About that many images of the first step, but at least one episode."""
-        rows = self._rows(0)
-        rows = rows[: max(1, images // rows.shape[1])]
-        return self._load(rows, rows.size, 0)
-
-    def _rows(self, step: int) -> np.ndarray:
-        indices = np.asarray(self._sampler.indices(step))
-        return indices.reshape(len(indices), -1)
-
-    def _load(self, rows: np.ndarray, total: int, step: int) -> Share:
-        indices, epoch = rows.flatten(), step // self.steps_per_epoch
+    def _visit(self, step: int) -> int:
         # Another sampler may draw an image twice in an epoch, and it should differ each time.
-        visit = epoch if isinstance(self._sampler, Shuffled) else step
-        seed = derive_seed(self._job.seed, visit, "augment")
-        views = [
-            augment(image, self._size, np.random.default_rng([seed, index]))
-            if self._job.train.augment
-            else centre_crop(image, self._size)
-            for index, image in zip(indices, self._images.images(indices.tolist()), strict=True)
-        ]
-        draws = Draws.for_rows(torch.from_numpy(indices), self._job.seed, visit, "noise")
-        batch = Batch(stack(views), torch.from_numpy(self._images.labels[indices]), draws.keys)
-        return Share(batch, total, rows.shape[1], epoch)
+        return step // self.steps_per_epoch if isinstance(self._sampler, Shuffled) else step
 
-    def stream(self, steps: range, processes: int) -> Iterator[Share]:
-        """Decoded ahead by that many processes, or with none by a thread."""
-        loader = DataLoader(
-            self,
-            batch_size=None,
-            sampler=steps,
-            num_workers=processes,
-            pin_memory=self._group.device.type == "cuda",
-            # A forked child would inherit Ray's and the object store's threads, mid-lock.
-            multiprocessing_context="spawn" if processes else None,
-            generator=torch.Generator(),
-        )
-        batches = iter(loader)
-        return batches if processes else prefetched(lambda _: next(batches), steps)
+    def _order(self, plan: _Plan) -> Order:
+        indices = plan.rows.flatten()
+        seed = derive_seed(self._job.seed, self._visit(plan.step), "augment")
+        return Order(self._images.table.take(indices), indices, seed)
+
+    def _load(self, plan: _Plan) -> Share:
+        return self._share(plan, self._pixels.load(self._order(plan)))
+
+    def _share(self, plan: _Plan, loaded: Tensor | Crops) -> Share:
+        indices, device = plan.rows.flatten(), self._group.device
+        visit, labels = self._visit(plan.step), torch.from_numpy(self._images.labels[indices])
+        keys = Draws.for_rows(torch.from_numpy(indices), self._job.seed, visit, "noise").keys
+        if device.type == "cuda":  # or their copies would wait for the device
+            labels, keys = labels.pin_memory(), keys.pin_memory()
+        batch = Batch(self._pixels.finish(loaded, device), labels, keys)
+        return Share(batch, plan.total, plan.rows.shape[1], plan.step // self.steps_per_epoch)

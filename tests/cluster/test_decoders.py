@@ -1,0 +1,26 @@
+import subprocess
+import sys
+
+import psutil
+
+from tests.support import ROOT, wait_until
+
+
+def test_decoding_processes_end_with_a_killed_worker():
+    script = """
+import time
+from reap_ray.data.decoders import load_in_processes
+loaded = load_in_processes(abs, range(99), 2, False)
+print(next(loaded), next(loaded), flush=True)
+time.sleep(600)
+"""
+    with subprocess.Popen(
+        [sys.executable, "-c", script], stdout=subprocess.PIPE, cwd=ROOT
+    ) as worker:
+        assert worker.stdout.readline() == b"0 1\n"
+        family = psutil.Process(worker.pid).children(recursive=True)
+        worker.kill()
+    assert len(family) > 2
+    wait_until(
+        lambda: not any(each.is_running() and each.status() != "zombie" for each in family), 60
+    )

@@ -1,0 +1,118 @@
+import http.client
+import pickle
+import threading
+from collections import Counter
+from contextlib import closing
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+import torch
+
+from cluster.local.services import s3_server
+from reap_ray import InputError, open_images
+from reap_ray.common.location import Location
+from reap_ray.data import parquet_shards
+from reap_ray.data.packs import verify_pack, write_pack
+from reap_ray.kinds.inputs import InputLoader
+from reap_ray.training.group import Group
+from reap_ray.training.sampling import SourceBatches
+from tests.cluster.bucket import BUCKET, bucket_uri
+
+CPU = Group(torch.device("cpu"))
+SLOW_DOWN = b"<Error><Code>SlowDown</Code><Message>Reduce your request rate.</Message></Error>"
+
+
+class Counting(BaseHTTPRequestHandler):
+    """Stands before the S3 server. It counts reads, and throttles as many as it is told to."""
+
+    def do_GET(self):
+        self.server.requests[self.command] += 1
+        if self.server.to_refuse[self.command] > 0:
+            self.server.to_refuse[self.command] -= 1
+            status, headers, body = 503, [("Content-Length", len(SLOW_DOWN))], SLOW_DOWN
+        else:
+            with closing(http.client.HTTPConnection(self.server.store)) as store:
+                store.request(self.command, self.path, headers=self.headers)
+                reply = store.getresponse()
+                status, headers, body = reply.status, reply.getheaders(), reply.read()
+        self.send_response_only(status)
+        for header in headers:
+            self.send_header(*header)
+        self.end_headers()
+        self.wfile.write(body if self.command == "GET" else b"")
+
+    do_HEAD = do_GET
+
+
+class Front(ThreadingHTTPServer):
+    request_queue_size = 128
+
+
+@pytest.fixture(scope="module")
+def store():
+    with s3_server(BUCKET) as env:
+        yield env
+
+
+@pytest.fixture
+def front(store, source, tmp_path, monkeypatch):
+    monkeypatch.setattr(parquet_shards, "SHARD_BYTES", 80_000)
+    with Front(("127.0.0.1", 0), Counting) as front:
+        front.direct = Location.of(bucket_uri(store, tmp_path.name))
+        write_pack(source, front.direct)
+        front.shards = len(front.direct.children()) - 2
+        front.store = store["AWS_ENDPOINT_URL"].removeprefix("http://")
+        front.requests, front.to_refuse = Counter(), Counter()
+        endpoint = {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{front.server_port}"}
+        front.uri = bucket_uri(store | endpoint, tmp_path.name)
+        threading.Thread(target=front.serve_forever, daemon=True).start()
+        yield front
+        front.shutdown()
+
+
+def epoch(images, job, number, processes=0):
+    batches = SourceBatches(images, job, 32, CPU)
+    steps = range(number * batches.steps_per_epoch, (number + 1) * batches.steps_per_epoch)
+    return torch.cat([share.batch.images for share in batches.stream(steps, processes)])
+
+
+def test_an_image_costs_one_request_at_most(front, source, make_job):
+    images, job = open_images(front.uri), make_job({"train.batch_size": 1})
+    front.requests.clear()
+    assert torch.equal(epoch(images, job, 0), epoch(source, job, 0))
+    assert front.requests == {"GET": len(source), "HEAD": front.shards}
+    front.requests.clear()
+    epoch(images, job, 1)
+    assert front.requests == {"GET": len(source)}
+    front.requests.clear()
+    assert len(list(images.images(range(len(source))))) == len(source)
+    assert front.requests == {"GET": front.shards}
+
+
+def test_processes_fetch_each_shard_once_and_later_epochs_ask_nothing(
+    front, source, make_job, tmp_path
+):
+    job = make_job({"data": {"source": front.uri, "cache_gb": 1, "cache_dir": str(tmp_path)}})
+    images = InputLoader().load(job).sets[front.uri]
+    front.requests.clear()
+    assert torch.equal(epoch(images, job, 0, processes=4), epoch(source, job, 0))
+    assert front.requests == {"GET": front.shards, "HEAD": front.shards}
+    front.requests.clear()
+    assert torch.equal(epoch(images, job, 1, processes=2), epoch(source, job, 1))
+    assert not front.requests
+
+
+def test_throttling_is_waited_out(front, source):
+    images = pickle.loads(pickle.dumps(open_images(front.uri)))  # whose client tries three times
+    front.to_refuse.update(HEAD=4, GET=4)
+    assert images.encoded(0) == source.encoded(0) and not +front.to_refuse
+    front.to_refuse.update(HEAD=4, GET=4)
+    assert verify_pack(images.home).fingerprint == source.fingerprint and not +front.to_refuse
+
+
+def test_a_shard_that_goes_while_it_is_open_is_named(front):
+    images = open_images(front.uri)
+    images.encoded(0)
+    (front.direct / images.file(0).name).delete()
+    with pytest.raises(InputError, match=r"reap-shard-00000.parquet is damaged"):
+        images.encoded(0)
