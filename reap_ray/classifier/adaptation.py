@@ -1,18 +1,19 @@
 """From a folder of a few labelled images to a Classifier."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
-
-import torch
-from torch import Tensor
 
 from reap_ray.backbones.backbone import Backbone
 from reap_ray.backbones.encoder import Encoder
 from reap_ray.backbones.sources import load_backbone
+from reap_ray.classifier.assembly import Assembly, Built, plan_folds
+from reap_ray.classifier.candidates import best_of
 from reap_ray.classifier.classifier import Classifier
-from reap_ray.classifier.details import Details, HeldOut
-from reap_ray.classifier.fitting import Fitter, FrozenFitter, TuningFitter
+from reap_ray.classifier.embedding import find_pool, read_pool, support_features
+from reap_ray.classifier.growing import grow
+from reap_ray.classifier.support import Support
 from reap_ray.common.devices import local_device
 from reap_ray.common.errors import InputError
 from reap_ray.config.loading import with_values
@@ -22,30 +23,113 @@ from reap_ray.data.image_set import ImageSet
 from reap_ray.data.opening import open_images
 from reap_ray.heads.prototypes import NearestMean
 from reap_ray.heads.registry import HEADS, load_head
+from reap_ray.runs.auto_precision import settled_here
 
+Place = str | os.PathLike[str]
 ACCURATE = {"eval.readout": "layers", "eval.views": "wide", "eval.head": "ridge"}
 """As in jobs/accurate.yaml."""
-# Each image left out costs a fit, and class means of one feature are by far the cheapest.
-_MOST_IMAGES_FOR_SINGLES = 1000
-_MOST_COSTLY_SINGLES = 200
 
 
 def adapt(
-    support: str | os.PathLike[str],
-    weights: str | os.PathLike[str],
+    support: Place,
+    weights: Place | Sequence[Place] = (),
     *,
     finetune: bool = False,
     folds: int = 3,
     settings: Mapping[str, Any] | None = None,
+    unlabelled: Place | Sequence[Place] = (),
+    add_to: Place | Classifier | None = None,
 ) -> Classifier:
     """Build a classifier from the labelled images at `support`.
 
-    `settings` takes job keys, such as `{"backbone.image_size": 112}`. A small frozen classifier's
-    accuracy is estimated by leaving one image out, and any other's over `folds` folds.
+    `settings` takes job keys, such as `{"backbone.image_size": 112}`. Of several `weights`, the
+    best on held-out images is kept. `add_to` takes the place of `weights`, and gives a new
+    classifier with its images and these. A small frozen classifier's accuracy is estimated by
+    leaving one image of each class out, and any other's over `folds` folds.
     """
-    job = adaptation_job((settings or {}).items(), os.fspath(weights), finetune)
-    images = open_support(support, job)
-    return build_classifier(images, load_backbone(job.backbone), job, folds)
+    return Adaptation(
+        support=os.fspath(support),
+        weights=_texts(weights),
+        finetune=finetune,
+        folds=folds,
+        settings=list((settings or {}).items()),
+        unlabelled=_texts(unlabelled),
+        add_to=os.fspath(add_to) if isinstance(add_to, os.PathLike) else add_to,
+    ).run()
+
+
+def _texts(places: Place | Sequence[Place] | None) -> list[str]:
+    listed = [places] if isinstance(places, str | os.PathLike) else places
+    return [os.fspath(place) for place in listed or ()]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Adaptation:
+    """What `adapt` and `reap adapt` were asked for."""
+
+    support: str
+    weights: list[str]
+    finetune: bool
+    folds: int
+    settings: list[tuple[str, Any]]
+    unlabelled: list[str]
+    add_to: str | Classifier | None
+
+    def run(
+        self,
+        read_backbone: Callable[[Job], Backbone] = lambda job: load_backbone(job.backbone),
+        announce: Callable[[ImageSet], None] = lambda images: None,
+    ) -> Classifier:
+        if self.add_to is not None:
+            if self.weights or self.finetune:
+                raise InputError(
+                    "--add-to keeps the classifier's weights. Leave out --weights and --finetune."
+                )
+            return grow(
+                self.add_to,
+                self.support,
+                settings=self.settings,
+                unlabelled=self.unlabelled,
+                folds=self.folds,
+                announce=announce,
+            )
+        if not self.weights:
+            raise InputError("Give --weights to start a classifier, or --add-to to add to one.")
+        job = adaptation_job(self.settings, self.weights[0], self.finetune)
+        pool = find_pool(self.unlabelled, job)
+        images = open_support(self.support, job)
+        announce(images)
+        if len(set(self.weights)) > 1 and not plan_folds(Support.of(images), job, self.folds):
+            raise InputError(
+                "Comparing weights needs a class with two images, and two folds or more. "
+                "Add images, or give one --weights."
+            )
+        # All are read first, so that a mistyped name costs no work.
+        backbones = {
+            name: read_backbone(with_values(job, {"backbone.weights": name}))
+            for name in dict.fromkeys(self.weights)
+        }
+        return best_of(
+            {name: self._build(images, pool, each, job) for name, each in backbones.items()}
+        )
+
+    def _build(self, images: ImageSet, pool: list[str], backbone: Backbone, job: Job) -> Built:
+        device = local_device(job.scaling.device)
+        encoder, job = Encoder(backbone).to(device).eval(), settled_here(job, device.type)
+        assembly = Assembly(
+            encoder=encoder,
+            weights=backbone.origin.weights,
+            fingerprint=backbone.fingerprint,
+            job=job,
+            pixels=images.pixels,
+            folds=self.folds,
+        )
+        if job.eval.settings[0].tunes:
+            return assembly.tuned(images)
+        support = replace(Support.of(images), features=support_features(encoder, images, job.eval))
+        if pool:
+            support = support.with_pool(read_pool(encoder, pool, images.pixels, job.eval))
+        return assembly.frozen(support)
 
 
 def adaptation_job(settings: Iterable[tuple[str, Any]], weights: str, finetune: bool) -> Job:
@@ -79,57 +163,3 @@ def open_support(path: str | os.PathLike[str], job: Job) -> ImageSet:
     if len(images.counts) < 2:
         raise InputError(f"{path} has one class, '{images.classes[0]}'. Add a second class folder.")
     return images
-
-
-def build_classifier(images: ImageSet, backbone: Backbone, job: Job, folds: int) -> Classifier:
-    encoder = Encoder(backbone).to(local_device(job.scaling.device)).eval()
-    labels = torch.from_numpy(images.labels)
-    # A class's only image is never held out, and no fold takes all of a class.
-    eligible = torch.nonzero(labels.bincount()[labels] > 1).flatten()
-    finetune = job.eval.settings[0].tunes
-    singly = not finetune and _can_leave_out_singly(len(images), len(eligible), job)
-    count = len(eligible) if singly else min(folds if folds > 1 else 0, len(eligible))
-    held_out = [eligible[fold::count] for fold in range(count)]
-    fitter = (
-        TuningFitter(encoder, images, job, 1 + count)
-        if finetune
-        else FrozenFitter(encoder, images, job)
-    )
-    model = fitter.fit(torch.arange(len(images)))
-    names = [part.name for part in fitter.parts]
-    details = Details(
-        weights=backbone.origin.weights,
-        weights_fingerprint=backbone.fingerprint,
-        setting=job.eval.settings[0].value,
-        head=job.eval.head,
-        head_args=load_head(job.eval).model_dump(),
-        readout=job.eval.readout,
-        views=job.eval.views,
-        part_weights=(
-            dict(zip(names, model.blend.weights[0].tolist(), strict=True)) if model.blend else None
-        ),
-        finetune=job.finetune.model_dump() if finetune else None,
-        images=images.counts,
-        held_out=_estimate(
-            fitter, labels, held_out, "leave-one-out" if singly else f"{count}-fold"
-        ),
-    )
-    return Classifier(images.classes, details, model, images.pixels)
-
-
-def _can_leave_out_singly(images: int, eligible: int, job: Job) -> bool:
-    cheap = job.eval.readout == "cls" and isinstance(load_head(job.eval), NearestMean)
-    return images <= _MOST_IMAGES_FOR_SINGLES and (cheap or eligible <= _MOST_COSTLY_SINGLES)
-
-
-def _estimate(
-    fitter: Fitter, labels: Tensor, held_out: list[Tensor], method: str
-) -> HeldOut | None:
-    everything, correct = torch.arange(len(labels)), []
-    for fold in held_out:
-        rest = fitter.fit(everything[~torch.isin(everything, fold)])
-        predictions = rest.logits(fitter.features(rest, fold).values).argmax(dim=-1).cpu()
-        correct += (predictions == labels[fold]).tolist()
-    if not correct:
-        return None
-    return HeldOut(method=method, images=len(correct), accuracy=100 * sum(correct) / len(correct))

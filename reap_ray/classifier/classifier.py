@@ -4,30 +4,48 @@ import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
+import numpy as np
+import torch
 from PIL import Image
 from torch import Tensor
 
 from reap_ray.classifier.details import Details
 from reap_ray.classifier.image_sources import ImageSource, read_image
+from reap_ray.classifier.labelled import open_as_before
 from reap_ray.classifier.model import Model
 from reap_ray.classifier.onnx_export import write_onnx
+from reap_ray.classifier.scorecard import Scorecard, score_images
+from reap_ray.classifier.support import Support
 from reap_ray.common.errors import InputError, check_format
 from reap_ray.common.location import Location, require_unused
+from reap_ray.common.precision import has_fast_bfloat16, resolve_precision, warn_of_slow_bfloat16
+from reap_ray.config.loading import with_values
+from reap_ray.config.schema import Job
 from reap_ray.data.batches import prefetched
 from reap_ray.data.pixels.raster import BadImageError
 from reap_ray.evaluation.views import VIEWS, squares_of, stack_views
 from reap_ray.runs.data_summary import PixelMapping
 
-FORMAT = 2
+FORMAT = 3
 _BATCH_SIZE = 32
+Images = Iterable[ImageSource] | ImageSource
 
 
 class Prediction(NamedTuple):
     label: str
     confidence: float
-    """A softmax over the classes. It ranks predictions, but is not a calibrated probability."""
+    """The probability of that class, calibrated if the classifier's `details` say so."""
+
+
+class Reading(NamedTuple):
+    """All that a classifier makes of one image, on the CPU."""
+
+    probabilities: Tensor
+    is_unknown: bool
+    embedding: Tensor
+    """Its feature, as the head sees it."""
 
 
 @dataclass(frozen=True)
@@ -39,29 +57,93 @@ class Classifier:
     """How it was made: `weights`, `setting`, `images` per class and the `held_out` accuracy."""
     _model: Model = field(repr=False)
     _pixels: PixelMapping = field(repr=False)
+    _support: Support | None = field(default=None, repr=False)
 
-    def predict(self, images: Iterable[ImageSource] | ImageSource) -> list[Prediction]:
-        """One prediction for each path, encoded file or PIL image."""
+    def predict(self, images: Images, *, unknown: bool = False) -> list[Prediction]:
+        """One prediction for each path, encoded file or PIL image.
+
+        With `unknown`, an image that is far from every class gets `unknown_label`.
+        """
+        if unknown:
+            self.require_boundary()
+        return [self.prediction(reading, unknown) for reading in self._read_all(images)]
+
+    def top(self, images: Images, count: int) -> list[list[Prediction]]:
+        """Each image's `count` likeliest classes, the likeliest first."""
+        if count < 1:
+            raise InputError(f"Cannot list the top {count} classes. Ask for 1 or more.")
+        return [self.ranked(reading, count) for reading in self._read_all(images)]
+
+    def probabilities(self, images: Images) -> np.ndarray:
+        """[images, classes], in the order of `classes`."""
+        rows = [reading.probabilities.numpy() for reading in self._read_all(images)]
+        return np.array(rows).reshape(-1, len(self.classes))
+
+    def score(
+        self, labelled: str | os.PathLike[str], *, bad_images: Literal["stop", "skip"] = "stop"
+    ) -> Scorecard:
+        """Measure it on labelled images, in any layout."""
+        return score_images(self, open_as_before(labelled, self._pixels, bad_images))
+
+    def stream(
+        self, images: Iterable[ImageSource], *, unknown: bool = False
+    ) -> Iterator[tuple[ImageSource, Prediction | InputError]]:
+        """Each image with its prediction, or the reason that it has none, in bounded memory."""
+        if unknown:
+            self.require_boundary()
+        for source, read in self.readings(images):
+            yield source, read if isinstance(read, InputError) else self.prediction(read, unknown)
+
+    def readings(
+        self, images: Iterable[ImageSource], threads: int = 1
+    ) -> Iterator[tuple[ImageSource, Reading | InputError]]:
+        """As `stream`, with everything that was computed. `threads` decode the images."""
+        remaining = iter(images)
+        batches = iter(lambda: list(islice(remaining, _BATCH_SIZE)), [])
+        decoded = prefetched(lambda batch: [(s, self._squares(s)) for s in batch], batches, threads)
+        for loaded in decoded:
+            good = [squares for _, squares in loaded if isinstance(squares, list)]
+            readings = iter(self._read(stack_views(good)) if good else [])
+            for source, squares in loaded:
+                yield source, next(readings) if isinstance(squares, list) else squares
+
+    def ranked(self, reading: Reading, count: int) -> list[Prediction]:
+        shares, labels = reading.probabilities.sort(descending=True, stable=True)
+        pairs = zip(labels[:count].tolist(), shares[:count].tolist(), strict=True)
+        return [Prediction(self.classes[label], share) for label, share in pairs]
+
+    def prediction(self, reading: Reading, unknown: bool = False) -> Prediction:
+        best = self.ranked(reading, 1)[0]
+        return best._replace(label=self.unknown_label) if unknown and reading.is_unknown else best
+
+    @property
+    def unknown_label(self) -> str:
+        """`unknown`, in brackets if a class has that name."""
+        label = "unknown"
+        while label in self.classes:
+            label = f"({label})"
+        return label
+
+    def require_boundary(self) -> None:
+        if self._model.boundary:
+            return
+        if "calibrated" not in self.details:
+            raise InputError(
+                "This classifier is from an earlier release, and cannot tell unknown images. "
+                "Make it again with `reap adapt`."
+            )
+        raise InputError(
+            "This classifier cannot tell unknown images, because none of its own was held out. "
+            "Make it again with two images or more of a class, and two folds or more."
+        )
+
+    def _read_all(self, images: Images) -> Iterator[Reading]:
         single = isinstance(images, str | os.PathLike | bytes | Image.Image)
-        predictions = []
-        for source, outcome in self.stream([images] if single else images):  # type: ignore[list-item, arg-type]
+        for source, outcome in self.readings([images] if single else images):  # type: ignore[list-item, arg-type]
             if isinstance(outcome, InputError):
                 name = source if isinstance(source, str | os.PathLike) else "an image"
                 raise InputError(f"Cannot read {name}: {outcome}.")
-            predictions.append(outcome)
-        return predictions
-
-    def stream(
-        self, images: Iterable[ImageSource]
-    ) -> Iterator[tuple[ImageSource, Prediction | InputError]]:
-        """Each image with its prediction, or the reason that it has none, in bounded memory."""
-        remaining = iter(images)
-        batches = iter(lambda: list(islice(remaining, _BATCH_SIZE)), [])
-        for loaded in prefetched(lambda batch: [(s, self._squares(s)) for s in batch], batches):
-            good = [squares for _, squares in loaded if isinstance(squares, list)]
-            predictions = iter(self._classify(stack_views(good)) if good else [])
-            for source, squares in loaded:
-                yield source, next(predictions) if isinstance(squares, list) else squares
+            yield outcome
 
     def _squares(self, source: ImageSource) -> list[Image.Image] | InputError:
         try:
@@ -70,10 +152,12 @@ class Classifier:
             return error
         return squares_of(image, VIEWS[self._model.views], self._model.encoder.image_size)
 
-    def _classify(self, pixels: list[Tensor]) -> list[Prediction]:
-        confidences, labels = self._model.probabilities(self._model.features(pixels)).max(dim=-1)
-        pairs = zip(labels.tolist(), confidences.tolist(), strict=True)
-        return [Prediction(self.classes[label], confidence) for label, confidence in pairs]
+    def _read(self, pixels: list[Tensor]) -> list[Reading]:
+        model = self._model
+        features = model.features(pixels)
+        unknown = model.is_unknown(features).tolist() if model.boundary else [False] * len(features)
+        columns = (model.probabilities(features).cpu(), unknown, model.embeddings(features).cpu())
+        return [Reading(*row) for row in zip(*columns, strict=True)]
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Into a new or empty folder."""
@@ -87,6 +171,8 @@ class Classifier:
         }
         with location.built_whole() as building:
             self._model.write(building, self.details)
+            if self._support:
+                self._support.write(building)
             (building / "classifier.json").write_json(description)
 
     def export_onnx(self, file: str | os.PathLike[str]) -> None:
@@ -94,7 +180,10 @@ class Classifier:
         write_onnx(self._model, self.classes, self._pixels, Location.of(file))
 
     @classmethod
-    def load(cls, folder: str | os.PathLike[str], *, device: str = "cpu") -> "Classifier":
+    def load(
+        cls, folder: str | os.PathLike[str], *, device: str = "cpu", precision: str | None = None
+    ) -> "Classifier":
+        """It computes in the precision that it was made in, unless `precision` names another."""
         location = Location.of(folder)
         for name in ("classifier.json", "weights.safetensors", "head.safetensors"):
             if not (location / name).exists():
@@ -103,4 +192,15 @@ class Classifier:
         check_format(description.get("format"), FORMAT, location)
         details = description["details"]
         pixels = PixelMapping.from_stored(description.get("pixels"))
-        return cls(description["classes"], details, Model.read(location, details, device), pixels)
+        model = Model.read(location, details, device, _precision(precision, details, device))
+        return cls(description["classes"], details, model, pixels, Support.read(location))
+
+
+def _precision(choice: str | None, details: Details, device: str) -> str:
+    if choice:
+        checked = with_values(Job(), {"eval.precision": choice}).eval.precision
+        return resolve_precision(checked, device)
+    stored = details.get("precision", "float32")
+    if stored == "bfloat16" and not has_fast_bfloat16(torch.device(device).type):
+        warn_of_slow_bfloat16("The classifier", "To predict or score, pass --precision float32.")
+    return stored

@@ -4,14 +4,30 @@ from typing import Any, NotRequired, TypedDict
 
 
 class HeldOut(TypedDict):
+    """Classifiers of formats 1 and 2 lack the keys that are not required."""
+
     method: str
     images: int
     accuracy: float
-    """In percent."""
+    """In percent, where classes are as common as among the held-out images."""
+    interval: NotRequired[list[float]]
+    balanced_accuracy: NotRequired[float]
+    """Where they are equally common."""
+    balanced_interval: NotRequired[list[float]]
+
+
+class Candidate(TypedDict):
+    weights: str
+    accuracy: float
+    interval: list[float]
+    behind: float
+    """Points behind the best, on the same held-out images."""
+    margin: float
+    """Half of the 95% interval of `behind`."""
 
 
 class Details(TypedDict):
-    """Classifiers of format 1 lack the keys that are not required."""
+    """Earlier formats lack some of the keys that are not required."""
 
     weights: str
     weights_fingerprint: str
@@ -20,10 +36,15 @@ class Details(TypedDict):
     head_args: NotRequired[dict[str, Any]]
     readout: NotRequired[str]
     views: NotRequired[str]
+    precision: NotRequired[str]
     part_weights: NotRequired[dict[str, float] | None]
     """What the support images chose for each part of a layered readout. They sum to 1."""
     finetune: dict[str, Any] | None
     """The job's `finetune` keys."""
     images: dict[str, int]
     """By class."""
+    unlabelled: NotRequired[int]
     held_out: HeldOut | None
+    calibrated: NotRequired[bool]
+    compared: NotRequired[list[Candidate]]
+    """Best first, if several weights were given."""

@@ -6,26 +6,29 @@ import torch
 from torch import Tensor
 
 from reap_ray.backbones.encoder import Encoder
+from reap_ray.classifier.boundary import Boundary
 from reap_ray.classifier.model import Model
+from reap_ray.classifier.support import Support
 from reap_ray.common.draws import Draws
 from reap_ray.common.progress import Progress
 from reap_ray.config.schema import Job
 from reap_ray.data.image_set import ImageSet
-from reap_ray.evaluation.extraction import extract_features
 from reap_ray.evaluation.finetune import FineTuner
 from reap_ray.evaluation.readouts import Features
 from reap_ray.heads.blend import Blend, Part
 from reap_ray.heads.interface import FittedHead
 from reap_ray.heads.registry import load_head
+from reap_ray.heads.ridge import Ridge
 
 
 class Fitter(ABC):
     parts: tuple[Part, ...] = ()
     """Of the readout, once `fit` has run."""
+    _pool: Tensor | None = None
 
-    def __init__(self, images: ImageSet, job: Job) -> None:
+    def __init__(self, labels: Tensor, job: Job) -> None:
         self._config, self._head = job.eval, load_head(job.eval)
-        self._labels, self._ways = torch.from_numpy(images.labels), len(images.counts)
+        self._labels, self._ways = labels, int(labels.max()) + 1
 
     @abstractmethod
     def fit(self, indices: Tensor) -> Model: ...
@@ -44,25 +47,29 @@ class Fitter(ABC):
         support, labels = features.values[None], self._labels[indices].to(encoder.device)
         self.parts = features.parts
         blend = Blend.fit(support, labels, features.parts) if features.is_layered else None
+        points = blend(support) if blend else support
+        pool = blend(self._pool) if blend and self._pool is not None else self._pool
         return Model(
             encoder=encoder,
             registers=registers,
             readout=self._config.readout,
             views=self._config.views,
+            precision=self._config.precision,
             blend=blend,
-            head=head or self._head.fit(blend(support) if blend else support, labels, self._ways),
+            head=head or self._head.fit(points, labels, self._ways, pool),
+            boundary=Boundary.fit(points[0], labels, self._ways),
         )
 
 
 class FrozenFitter(Fitter):
-    def __init__(self, encoder: Encoder, images: ImageSet, job: Job) -> None:
-        super().__init__(images, job)
-        progress, chunks = Progress("Extracting features", len(images)), []
-        for chunk in torch.arange(len(images)).split(job.eval.batch_size):
-            chunks.append(extract_features(encoder, images, chunk.tolist(), job.eval))
-            progress.advance(len(chunk))
-        self._encoder, self.parts = encoder, chunks[0].parts
-        self._values = torch.cat([chunk.values for chunk in chunks]).to(encoder.device)
+    def __init__(self, encoder: Encoder, support: Support, job: Job) -> None:
+        super().__init__(support.labels, job)
+        assert support.features
+        self._encoder, self.parts = encoder, support.features.parts
+        self._values = support.features.values.to(encoder.device)
+        if support.pool and isinstance(self._head, Ridge):
+            self._head = self._head.for_pools()
+            self._pool = support.pool.values[None].to(encoder.device)
 
     def fit(self, indices: Tensor) -> Model:
         features = Features(self._values[indices], self.parts)
@@ -74,7 +81,7 @@ class FrozenFitter(Fitter):
 
 class TuningFitter(Fitter):
     def __init__(self, encoder: Encoder, images: ImageSet, job: Job, fits: int) -> None:
-        super().__init__(images, job)
+        super().__init__(torch.from_numpy(images.labels), job)
         self._tuner = FineTuner(encoder, images, job)
         self._draws = Draws.for_rows(torch.zeros(1), job.seed)
         self._progress = Progress(

@@ -5,6 +5,7 @@ import logging
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -56,6 +57,7 @@ def write_onnx(model: Model, classes: list[str], pixels: PixelMapping, file: Loc
 
 def _checked_onnx(model: Model, classes: list[str], pixels: PixelMapping) -> bytes:
     """Only a file that has given the model's own answers in onnxruntime."""
+    model = replace(model, precision="float32")
     size = sum(tensor.nbytes for tensor in model.encoder.state_dict().values())
     if size > _MOST_WEIGHT_BYTES:
         raise NotExportableError(f"its backbone takes {size / 1e9:.1f} GB, and a file holds 2 GB")

@@ -9,7 +9,7 @@ import traceback
 import typer
 
 from reap_ray import __version__
-from reap_ray.cli import classifiers, comparing, data, exporting, jobs, storage
+from reap_ray.cli import adapting, classifiers, comparing, data, exporting, jobs, storage
 from reap_ray.common.errors import InputError, ReapError
 from reap_ray.common.progress import log_to_stderr
 from reap_ray.common.text import redact
@@ -23,7 +23,7 @@ app = typer.Typer(
 )
 for command in (
     *(jobs.run, jobs.check, jobs.submit),
-    *(classifiers.adapt, classifiers.predict, exporting.export),
+    *(adapting.adapt, classifiers.predict, classifiers.score, exporting.export),
     *(comparing.report, comparing.ui),
     *(storage.status, storage.clean),
 ):

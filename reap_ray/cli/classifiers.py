@@ -1,81 +1,64 @@
-"""`reap adapt` and `reap predict`."""
+"""`reap predict` and `reap score`."""
 
 import csv
+import json
 import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from reap_ray.cli.arguments import WEIGHTS_HELP, Overrides, default_job, read_backbone
+from reap_ray.cli.arguments import Overrides, default_job
 from reap_ray.common.errors import InputError
 from reap_ray.common.progress import log
-from reap_ray.common.text import spreadsheet_text
+from reap_ray.common.text import redact, spreadsheet_text
 
 if TYPE_CHECKING:
+    from reap_ray.classifier.classifier import Classifier
+    from reap_ray.classifier.scorecard import Scorecard
     from reap_ray.data.image_set import Skipped
 
-_PARTS_SHOWN = 5
-
-
-def adapt(
-    support: Annotated[str, typer.Argument(help="A few labelled images per class.")],
-    weights: Annotated[str, typer.Option(help=WEIGHTS_HELP)],
-    out: Annotated[str, typer.Option(help="A new folder for the classifier.")],
-    overrides: Overrides = None,
-    finetune: Annotated[bool, typer.Option("--finetune", help="Fine-tune on the images.")] = False,
-    folds: Annotated[int, typer.Option(min=0, help="Cross-validation folds; 0 skips it.")] = 3,
-) -> None:
-    """Build a classifier from a few labelled images."""
-    default_job(overrides)  # a mistyped key need not wait for torch
-    from reap_ray.classifier.adaptation import adaptation_job, build_classifier, open_support
-    from reap_ray.common.location import Location, require_unused
-    from reap_ray.config.loading import parse_overrides
-    from reap_ray.data.overview import what_was_read
-
-    job = adaptation_job(parse_overrides(overrides or []), weights, finetune)
-    require_unused(Location.of(out))
-    images = open_support(support, job)
-    print("\n".join(what_was_read(images)), flush=True)
-    classifier = build_classifier(images, read_backbone(job), job, folds)
-    classifier.save(out)
-    print(f"{len(images.counts)} classes from {len(images)} images, {job.eval.settings[0]}")
-    print(f"Readout {job.eval.readout}, views {job.eval.views}, head {job.eval.head}")
-    if shares := classifier.details["part_weights"]:
-        heaviest = sorted(shares, key=lambda name: -shares[name])[:_PARTS_SHOWN]
-        print("Heaviest parts:", ", ".join(f"{name} {shares[name]:.0%}" for name in heaviest))
-    if held_out := classifier.details["held_out"]:
-        print("{method} accuracy: {accuracy:.1f}% on {images} images".format(**held_out))
-    else:
-        print("No accuracy estimate: it needs a class with two images, and two folds or more.")
-    log.info(f"Saved the classifier in {out}")
+Folder = Annotated[str, typer.Argument(metavar="DIR", help="What `reap adapt` made.")]
+Device = Annotated[str, typer.Option(help="auto, cpu or cuda.")]
+Precision = Annotated[
+    str | None, typer.Option(help="auto, float32 or bfloat16. By default, the classifier's own.")
+]
 
 
 def predict(
-    classifier: Annotated[str, typer.Argument(metavar="DIR", help="What `reap adapt` made.")],
+    classifier: Folder,
     images: Annotated[list[str], typer.Argument(help="Image files, or folders of them.")],
-    device: Annotated[str, typer.Option(help="auto, cpu or cuda.")] = "auto",
+    top: Annotated[int, typer.Option(min=1, metavar="K", help="List the K likeliest classes.")] = 1,
+    probabilities: Annotated[
+        bool, typer.Option("--probabilities", help="Add a column for every class.")
+    ] = False,
+    unknown: Annotated[
+        bool, typer.Option("--unknown", help="Label an image of no known class 'unknown'.")
+    ] = False,
+    device: Device = "auto",
+    precision: Precision = None,
 ) -> None:
     """Label images, as CSV on standard output."""
     choice = default_job([f"scaling.device={device}"]).scaling.device
-    from reap_ray.classifier.classifier import Classifier
-    from reap_ray.common.devices import local_device
+    from reap_ray.classifier.columns import Columns
     from reap_ray.data.overview import what_was_left_out
     from reap_ray.data.unlabelled import find_images
 
     skipped: list[Skipped] = []
     paths = _set_aside(find_images(images), skipped)
-    loaded = Classifier.load(classifier, device=local_device(choice).type)
+    loaded = _load(classifier, choice, precision)
+    columns = Columns(loaded, top, probabilities, unknown)
+    columns.check()
     writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerow(["path", "label", "confidence"])
+    writer.writerow(["path", *columns.types()])
     labelled = unreadable = 0
-    for path, outcome in loaded.stream(paths):
+    for path, outcome in loaded.readings(paths):
         if isinstance(outcome, InputError):
             log.warning(f"{path!s}: {outcome}")
             unreadable += 1
         else:
-            texts = map(spreadsheet_text, (str(path), outcome.label))
-            writer.writerow([*texts, f"{outcome.confidence:.4f}"])
+            row = [str(path), *columns.values(outcome)]
+            writer.writerow(spreadsheet_text(v) if isinstance(v, str) else f"{v:.4f}" for v in row)
             labelled += 1
     for file in skipped:
         if file.damaged:
@@ -95,3 +78,62 @@ def _set_aside(found: "Iterator[str | Skipped]", skipped: "list[Skipped]") -> It
             yield entry
         else:
             skipped.append(entry)
+
+
+def score(
+    classifier: Folder,
+    labelled: Annotated[str, typer.Argument(help="Labelled images that it has not seen.")],
+    overrides: Overrides = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the figures as JSON.")] = False,
+    page: Annotated[
+        str | None,
+        typer.Option(metavar="FILE", help="The page. Without --json, DIR-score.html by default."),
+    ] = None,
+    device: Device = "auto",
+    precision: Precision = None,
+) -> None:
+    """Measure a classifier, and draw its mistakes on a page."""
+    job = default_job([f"scaling.device={device}", *(overrides or [])])
+    for override in overrides or []:
+        if (key := override.partition("=")[0]) not in ("data.bad_images", "scaling.device"):
+            raise InputError(f"`reap score` measures a classifier as it is. Leave out {key}.")
+    from reap_ray.common.location import Location, require_writable
+
+    name = Location.of(classifier).name
+    if page := page or (None if as_json else f"{name}-score.html"):
+        if not page.lower().endswith((".html", ".htm")) or Location.of(page).is_folder():
+            raise InputError(f"--page names the file to write, such as score.html, and not {page}.")
+        require_writable(Location.of(page).parent, "the folder of --page,")
+    loaded = _load(classifier, job.scaling.device, precision)
+    card = loaded.score(labelled, bad_images=job.data.bad_images)
+    print(json.dumps(card.to_dict(), indent=1) if as_json else _in_words(card), flush=True)
+    if page:
+        card.write_page(page, f"{name} on {redact(labelled)}")
+        log.info(f"See the confusion matrix and the worst mistakes in {redact(page)}")
+
+
+def _in_words(card: "Scorecard") -> str:
+    from reap_ray.classifier.intervals import with_interval
+
+    def percent(value: float | None) -> str:
+        return "-" if value is None else f"{value:.1f}%"
+
+    return "\n".join(
+        [
+            "Images  Precision  Recall  Class",
+            *(
+                f"{each.images:6}  {percent(each.precision):>9}  {percent(each.recall):>6}  {name}"
+                for name, each in card.classes.items()
+            ),
+            f"Accuracy: {with_interval(card.accuracy, card.interval)} on {card.images} images",
+            f"Balanced accuracy: {with_interval(card.balanced_accuracy, card.balanced_interval)}",
+            f"Calibration error: {card.calibration_error:.1f} points",
+        ]
+    )
+
+
+def _load(folder: str, device: str, precision: str | None) -> "Classifier":
+    from reap_ray.classifier.classifier import Classifier
+    from reap_ray.common.devices import local_device
+
+    return Classifier.load(folder, device=local_device(device).type, precision=precision)

@@ -15,7 +15,7 @@ def doubts_about_classes(images: ImageSet) -> list[str]:
     return [*_lookalikes(images), *_placeholders(images), *_copies(images)]
 
 
-def _plain(name: str) -> str:
+def plain_name(name: str) -> str:
     bare = _DECORATION.sub("", name).strip("*`'\".")
     visible = "".join(c for c in bare if unicodedata.category(c) not in ("Cc", "Cf"))
     words = re.sub(r"[\s_]+|(?<=\w)-(?=\w)", "", unicodedata.normalize("NFKC", visible).casefold())
@@ -25,7 +25,7 @@ def _plain(name: str) -> str:
 def _lookalikes(images: ImageSet) -> list[str]:
     spellings = defaultdict(list)
     for name, count in images.counts.items():
-        spellings[_plain(name)].append(f"{name!r} ({count})")
+        spellings[plain_name(name)].append(f"{name!r} ({count})")
     groups = [" and ".join(names) for names in spellings.values() if len(names) > 1]
     if not groups:
         return []

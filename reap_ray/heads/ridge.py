@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 
 import torch
-from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, PrivateAttr
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -14,6 +14,7 @@ from reap_ray.heads.linear import Linear, LinearHead
 
 _HALF_SCORE_SHOTS = 6
 _GUESS_SHARPNESS = 5.0
+_POOL_WORTH = 6  # unlabelled images a class
 
 
 class Ridge(LinearHead):
@@ -24,6 +25,16 @@ class Ridge(LinearHead):
     """How strongly neighbours are made to score alike, at one shot. It falls as 1 / shots."""
     rounds: NonNegativeInt = 3
     """Refits with guessed labels for the unlabelled images, at most shots - 1."""
+    _most_unlabelled: float = PrivateAttr(math.inf)
+
+    def for_pools(self) -> "Ridge":
+        """However large a pool is, it weighs as a few images a class.
+
+        At full weight, a large pool's common classes take over its rare ones.
+        """
+        head = self.model_copy()
+        head._most_unlabelled = _POOL_WORTH
+        return head
 
     def fit(
         self, support: Tensor, labels: Tensor, ways: int, unlabelled: Tensor | None = None
@@ -39,7 +50,8 @@ class Ridge(LinearHead):
         (known, ways), size = targets.shape[1:], features.shape[1]
         centre, shots = centre_of(features), known / ways
         points = directions(features, centre)
-        roughness = self.smoothing / shots * self._laplacian(points) @ points
+        weight = min(1.0, self._most_unlabelled * ways / max(1, size - known))
+        roughness = weight * self.smoothing / shots * self._laplacian(points) @ points
         trust = points.new_zeros(size)
         trust[:known] = 1
         solve = self._solver(points, trust, roughness)
@@ -47,7 +59,7 @@ class Ridge(LinearHead):
         # Guesses from a single shot are wrong too often to learn from.
         if rounds := min(self.rounds, int(shots) - 1):
             # A guess counts as a label with as much noise as signal.
-            solve = self._solver(points, trust.clamp(min=min(self.penalty, 1)), roughness)
+            solve = self._solver(points, trust.clamp(min=weight * min(self.penalty, 1)), roughness)
         for _ in range(rounds):
             scores = points[:, known:] @ weights + bias
             guesses = (_GUESS_SHARPNESS * math.log(ways) * scores).softmax(dim=-1)

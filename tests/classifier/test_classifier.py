@@ -86,6 +86,7 @@ def test_one_of_the_papers_heads_brings_the_papers_readout(world, weights):
     classifier = adapt(world / "val", weights, settings={"eval": {"head": "centred"}})
     features = load_encoder(weights)(load_crops(images, range(32), 32))[None]
     expected = Centred().fit(features, torch.from_numpy(images.labels), 4).logits(features)
+    expected /= classifier._model.temperature
     confidences = [each.confidence for each in classifier.predict(images.images(range(32)))]
     assert confidences == pytest.approx(expected[0].softmax(-1).amax(-1).tolist(), abs=1e-4)
     assert classifier.details["part_weights"] is None
@@ -148,7 +149,7 @@ def test_bad_input_is_explained_and_loses_nothing(tmp_path, world, weights):
     with pytest.raises(InputError, match="reap adapt"):
         Classifier.load(tmp_path)
     classifier.save(tmp_path / "new")
-    write(tmp_path / "new" / "classifier.json", json.dumps({"format": 3}))
+    write(tmp_path / "new" / "classifier.json", json.dumps({"format": 4}))
     with pytest.raises(InputError, match="Upgrade"):
         Classifier.load(tmp_path / "new")
 

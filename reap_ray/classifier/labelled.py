@@ -1,0 +1,29 @@
+"""Labelled images for a classifier that exists: their pixels and their classes' names."""
+
+import os
+from collections.abc import Sequence
+from typing import Literal
+
+from reap_ray.common.errors import InputError
+from reap_ray.data.class_checks import plain_name
+from reap_ray.data.image_set import ImageSet
+from reap_ray.data.opening import open_images
+from reap_ray.runs.data_summary import PixelMapping
+
+
+def open_as_before(
+    path: str | os.PathLike[str], pixels: PixelMapping, bad_images: Literal["stop", "skip"]
+) -> ImageSet:
+    images = open_images(path, bad_images=bad_images, pixels=pixels)
+    if images.pixels.as_options() != pixels.as_options():
+        raise InputError(
+            "A classifier reads every image as it read its first ones. "
+            "Remove ::range= and ::bands= from the path."
+        )
+    return images
+
+
+def same_class(name: str, classes: Sequence[str]) -> str | None:
+    """The one class that differs from `name` only in case, spaces or formatting."""
+    alike = [each for each in classes if plain_name(each) == plain_name(name)]
+    return alike[0] if len(alike) == 1 else None

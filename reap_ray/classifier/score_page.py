@@ -1,0 +1,50 @@
+"""A Scorecard as one self-contained page."""
+
+import base64
+import io
+import os
+from collections import Counter
+from importlib.resources import files
+
+from jinja2 import Environment
+from PIL import Image
+
+from reap_ray.classifier.scorecard import Scorecard
+from reap_ray.common.location import Location
+
+_MOST_CLASSES = 30
+_MOST_MISTAKES = 24
+_THUMBNAIL = (240, 240)
+
+
+def write_page(card: Scorecard, file: str | os.PathLike[str], title: str) -> None:
+    worst = card.mistakes[:_MOST_MISTAKES]
+    pictures = map(_thumbnail, card._set.images([mistake.position for mistake in worst]))
+    template = files("reap_ray.classifier").joinpath("score_page.html").read_text(encoding="utf-8")
+    page = (
+        Environment(autoescape=True, trim_blocks=True)
+        .from_string(template)
+        .render(
+            title=title,
+            card=card,
+            shown=_classes_of_matrix(card),
+            worst=list(zip(worst, pictures, strict=True)),
+        )
+    )
+    Location.of(file).write_bytes(page.encode(errors="replace"))
+
+
+def _classes_of_matrix(card: Scorecard) -> list[str]:
+    """All of them, or else those of the commonest confusions."""
+    if len(card.classes) <= _MOST_CLASSES:
+        return list(card.classes)
+    pairs = Counter((mistake.truth, mistake.label) for mistake in card.mistakes).most_common()
+    return sorted(list(dict.fromkeys(name for pair, _ in pairs for name in pair))[:_MOST_CLASSES])
+
+
+def _thumbnail(image: Image.Image) -> str:
+    image.thumbnail(_THUMBNAIL)
+    image.info.clear()  # a page that is passed on should carry no file's comment
+    buffer = io.BytesIO()
+    image.save(buffer, "JPEG", quality=88)
+    return base64.b64encode(buffer.getvalue()).decode()
