@@ -11,13 +11,13 @@ from reap_ray.common.progress import log
 SEAL = ".checksums.json"
 
 
-def _checksum(file: Location) -> str:
+def checksum(file: Location) -> str:
     return hashlib.sha256(file.read_bytes()).hexdigest()
 
 
 def write_seal(folder: Location, names: Iterable[str]) -> None:
     """Hidden files, such as the seal itself, are left out."""
-    checksums = {name: _checksum(folder / name) for name in sorted(names) if "/." not in f"/{name}"}
+    checksums = {name: checksum(folder / name) for name in sorted(names) if "/." not in f"/{name}"}
     (folder / SEAL).write_json({"format": 1, "sha256": checksums})
 
 
@@ -34,15 +34,15 @@ def broken_files(folder: Location) -> list[str] | None:
     present = folder.file_sizes()
     return [
         name
-        for name, checksum in checksums.items()
-        if name not in present or _checksum(folder / name) != checksum
+        for name, sealed in checksums.items()
+        if name not in present or checksum(folder / name) != sealed
     ]
 
 
 def has_changed(folder: Location, name: str) -> bool:
     """Of a file that exists. One that was never sealed has not."""
     sealed = (_sealed_checksums(folder) or {}).get(name)
-    return sealed is not None and sealed != _checksum(folder / name)
+    return sealed is not None and sealed != checksum(folder / name)
 
 
 def is_sealed_and_whole(cached: Location) -> bool:

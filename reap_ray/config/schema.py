@@ -138,8 +138,23 @@ class AnalyzeConfig(Section):
     """Noise draws per level; sharpness is the worst."""
 
 
+class PredictConfig(Section):
+    classifier: Scores[str] = ""
+    """A folder that `reap adapt` made."""
+    images: Scores[Annotated[list[Text], Distinct]] = []
+    """The folders, packs, buckets or files to label."""
+    top: Scores[PositiveInt] = 1
+    """How many of the likeliest classes to give for each image."""
+    probabilities: Scores[bool] = False
+    """Add a column for each class."""
+    unknown: Scores[bool] = False
+    """Label an image `unknown` if it is like none of the classes."""
+    embeddings: Scores[bool] = False
+    """Add each image's feature, as the head sees it."""
+
+
 class Job(Section):
-    kind: Scores[Literal["source", "evaluate", "sweep", "analyze"]] = "source"
+    kind: Scores[Literal["source", "evaluate", "sweep", "analyze", "predict"]] = "source"
     """What the job does."""
     name: Operates[FolderName] = "reap"
     """Results go to `<storage>/<name>/`. Defaults to the job file's name."""
@@ -160,6 +175,7 @@ class Job(Section):
     scaling: ScalingConfig = ScalingConfig()
     tracking: TrackingConfig = TrackingConfig()
     sweep: SweepConfig = SweepConfig()
+    predict: PredictConfig = PredictConfig()
     analyze: AnalyzeConfig = AnalyzeConfig()
 
     @property

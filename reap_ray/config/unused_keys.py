@@ -34,7 +34,9 @@ def _never(job: Job) -> bool:
     return False
 
 
-_SECTIONS = "kind name seed episode_seed data method train eval finetune scaling sweep analyze"
+_SECTIONS = (
+    "kind name seed episode_seed data method train eval finetune scaling sweep analyze predict"
+)
 _EXPORTED_AS_IT_IS = "`reap export` writes the model as it is; use `reap run` or `adapt`."
 _FINETUNE_DETAILS = [
     _Condition(
@@ -98,6 +100,13 @@ _OF_ONE_RUN = [
     ),
 ]
 _OF_THE_WHOLE_JOB = [
+    _Condition("predict", lambda job: job.kind == "predict", "Set kind=predict."),
+    _Condition(
+        "seed episode_seed backbone method data train eval finetune",
+        lambda job: job.kind != "predict",
+        "A predict job runs its classifier as it was saved; change that with `reap adapt`.",
+        but_not="data.root eval.precision",
+    ),
     _Condition("data.cache_dir", lambda job: job.data.cache_gb, "Set data.cache_gb."),
     _Condition("sweep", lambda job: job.kind == "sweep", "Set kind=sweep."),
     _Condition("sweep.samples sweep.search", lambda job: job.sweep.space, "Set sweep.space."),
@@ -118,7 +127,7 @@ _OF_COMMANDS = {
         _Condition(
             "kind name episode_seed data method train scaling sweep analyze eval.targets eval.ways "
             "eval.shots eval.queries eval.episodes eval.imbalance finetune.episodes "
-            "finetune.episodes_per_batch finetune.shard_size",
+            "predict finetune.episodes_per_batch finetune.shard_size",
             _never,
             "`reap adapt` fits one classifier to the images that it is given; use `reap run`.",
             but_not="data.bad_images scaling.device method.noise_std",

@@ -2,12 +2,19 @@
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from reap_ray.common.errors import InputError
 from reap_ray.common.location import Location
 from reap_ray.data.file_types import has_image_extension, is_note, why_unread
 from reap_ray.data.image_set import Skipped
-from reap_ray.data.tree import walk, walk_disk
+from reap_ray.data.tree import File, single_file, walk, walk_disk
+
+
+class FoundImage(NamedTuple):
+    path: str
+    """For people: it starts as the user's own does."""
+    file: File
 
 
 def find_images(names: Sequence[str]) -> Iterator[str | Skipped]:
@@ -18,18 +25,19 @@ def find_images(names: Sequence[str]) -> Iterator[str | Skipped]:
     for name in names:
         if not Location.of(name).exists():
             raise InputError(f"{name} does not exist. Give image files or folders.")
-    return (found for name in names for found in _expand(name))
+    everything = (found for name in names for found in find_image_files(name))
+    return (found.path if isinstance(found, FoundImage) else found for found in everything)
 
 
-def _expand(name: str) -> Iterator[str | Skipped]:
+def find_image_files(name: str) -> Iterator[FoundImage | Skipped]:
     location = Location.of(name)
     if not location.is_folder():
-        yield name
+        yield FoundImage(name, single_file(location))
         return
     for file in walk_disk(location) if location.is_local else walk(location):
         inner = file.location.path.removeprefix(location.path).lstrip("/")
         path = str(Path(name, inner) if location.is_local else file.location)
         if has_image_extension(inner):
-            yield path
+            yield FoundImage(path, file)
         else:
             yield Skipped(path, why_unread(inner), damaged=not is_note(inner))

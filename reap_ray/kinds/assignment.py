@@ -12,6 +12,7 @@ from reap_ray.config.schema import Job
 from reap_ray.evaluation.shards import Executor
 from reap_ray.evaluation.validation import validation_accuracy
 from reap_ray.kinds.inputs import Inputs
+from reap_ray.kinds.predict import PartExecutor
 from reap_ray.runs.folder import RunFolder
 from reap_ray.training.group import Group
 from reap_ray.training.loop import train
@@ -56,7 +57,7 @@ class Assignment:
         )
 
 
-class StageExecutor(Executor, Protocol):
+class StageExecutor(Executor, PartExecutor, Protocol):
     """Runs both stages of one job or trial."""
 
     def train(self, assignment: Assignment) -> None: ...

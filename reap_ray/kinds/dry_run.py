@@ -7,6 +7,7 @@ from reap_ray.common.errors import explained
 from reap_ray.common.text import redact
 from reap_ray.data.overview import what_was_read
 from reap_ray.kinds.plugin_checks import try_plugins
+from reap_ray.kinds.predict import prediction_lines
 from reap_ray.kinds.preflight import PreparedJob
 from reap_ray.kinds.source import describe_perturbation
 
@@ -33,7 +34,9 @@ def plan_lines(prepared: PreparedJob) -> Iterator[tuple[str, str]]:
         yield "Training", f"{first.train.epochs} epoch(s) of {steps} steps of {size}"
         if preview := preview_perturbation(first, inputs.backbone, inputs.sets[first.data.source]):
             yield "Perturbation", describe_perturbation(preview)
-    if job.kind != "analyze":
+    if inputs.prediction:
+        yield from prediction_lines(inputs.prediction)
+    elif job.kind != "analyze":
         counts = ", ".join(f"{first.episode_count(name)} {name}" for name in first.eval.settings)
         yield "Episodes", f"{counts}; {first.eval.ways}-way, shots {first.eval.shots}"
     if tried:

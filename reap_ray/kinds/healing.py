@@ -22,7 +22,7 @@ from reap_ray.runs.folder import RunFolder
 from reap_ray.runs.history import rewrite_history
 from reap_ray.runs.provenance import package_versions
 
-_WORK = ("weights.safetensors", "results.json", "checkpoints/index.json", "trials")
+_WORK = ("weights.safetensors", "results.json", "checkpoints/index.json", "trials", "predictions")
 
 
 def heal(job: Job, run: RunFolder) -> None:

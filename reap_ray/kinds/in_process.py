@@ -1,6 +1,6 @@
 """Whole jobs in this process, with one worker and no Ray."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import torch
@@ -11,6 +11,7 @@ from reap_ray.common.precision import has_fast_bfloat16
 from reap_ray.config.schema import Job
 from reap_ray.evaluation.shards import InProcess
 from reap_ray.kinds.assignment import Assignment, StageExecutor
+from reap_ray.kinds.labelling import Labeller, Labelling, Part
 from reap_ray.kinds.platform import SharedPlaces
 from reap_ray.kinds.trial import Round, TrialProgress, advance
 from reap_ray.training.group import Group
@@ -19,6 +20,12 @@ from reap_ray.training.group import Group
 class _BothStages(InProcess):
     def train(self, assignment: Assignment) -> None:
         assignment.work(Group(torch.device(self.device)))
+
+    def label(self, work: Labelling, parts: Sequence[Part]) -> Iterator[Part]:
+        labeller = Labeller(work, self.device)
+        for part in parts:
+            labeller.label(part)
+            yield part
 
 
 class ThisProcess:

@@ -17,6 +17,7 @@ from reap_ray.data.shard_cache import ShardCache
 from reap_ray.evaluation.checks import check_target_stage
 from reap_ray.evaluation.episodes import spec_of
 from reap_ray.evaluation.scoring import cache_of
+from reap_ray.kinds.predict_inputs import PredictInputs
 from reap_ray.methods import check_backbone
 from reap_ray.runs.description import InputIdentity
 from reap_ray.tracking.store import load_any_backbone
@@ -30,7 +31,9 @@ def validation_paths(job: Job, scores_val: bool) -> list[str]:
 
 
 def data_paths(job: Job, scores_val: bool = False) -> list[str]:
-    """Those that this kind of job reads."""
+    """The labelled sets that this kind of job reads."""
+    if job.kind == "predict":
+        return []
     source = [job.data.source] if job.trains or job.kind == "analyze" else []
     return [*source, *validation_paths(job, scores_val), *job.eval.targets]
 
@@ -41,6 +44,8 @@ class Inputs:
     """By name. Only an analysis has several."""
     sets: dict[str, ImageSet]
     """By the path as the job gives it."""
+    prediction: PredictInputs | None = None
+    """All that a `predict` job has."""
 
     @property
     def backbone(self) -> Backbone:
@@ -51,6 +56,8 @@ class Inputs:
         return SourceBatches(source, job, size, Group(torch.device("cpu"))).steps_per_epoch
 
     def identity(self) -> InputIdentity:
+        if self.prediction:
+            return self.prediction.identity()
         return InputIdentity(
             weights={redact(name): each.fingerprint for name, each in self.backbones.items()},
             data={redact(path): images.summary() for path, images in self.sets.items()},
@@ -66,6 +73,8 @@ class InputLoader:
     _warned: set[str] = field(default_factory=set)
 
     def load(self, job: Job, scores_val: bool = False) -> Inputs:
+        if job.kind == "predict":
+            return Inputs({}, {}, PredictInputs.open(job))
         sets = {path: self._images(path, job) for path in data_paths(job, scores_val)}
         if job.trains:
             self._check_source(job, sets)

@@ -11,6 +11,7 @@ from reap_ray.kinds.analyze import run_analysis
 from reap_ray.kinds.healing import heal
 from reap_ray.kinds.platform import Platform
 from reap_ray.kinds.precision_choice import record_auto_precision
+from reap_ray.kinds.predict import run_prediction
 from reap_ray.kinds.preflight import PreparedJob, preflight
 from reap_ray.kinds.signals import exit_at_once, until_signalled
 from reap_ray.kinds.source import SourceRun
@@ -74,6 +75,8 @@ def _run_kind(prepared: PreparedJob, platform: Platform) -> None:
     record_auto_precision(run, [trial for trial, _ in prepared.trials], platform)
     if job.kind == "sweep":
         run_sweep(Sweep(job, run, prepared.loader), platform)
+    elif inputs.prediction:
+        run_prediction(job, inputs.prediction, run, platform.executor(job))
     elif job.kind == "analyze":
         run_analysis(job, inputs, run, platform.executor(job))
     else:

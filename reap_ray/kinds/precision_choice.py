@@ -16,7 +16,7 @@ from reap_ray.runs.folder import RunFolder
 
 def record_auto_precision(run: RunFolder, trials: Sequence[Job], platform: Platform) -> None:
     """Unless the run has it already. The first workers must be there."""
-    if trials[0].kind == "analyze":
+    if trials[0].kind in ("analyze", "predict"):
         return
     by_choice = {trial.scaling.device: trial for trial in trials}
     devices = {platform.executor(trial).device for trial in by_choice.values()}

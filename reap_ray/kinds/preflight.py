@@ -43,13 +43,17 @@ class PreparedJob:
 
     def selected_on_target(self) -> str | None:
         marks = [trial.selected_on_target for trial, _ in self.trials]
-        marks += [inputs.backbone.origin.selected_on_target for _, inputs in self.trials]
+        marks += [
+            each.backbone.origin.selected_on_target for _, each in self.trials if each.backbones
+        ]
         return next(filter(None, marks), None)
 
     def shared_places(self) -> SharedPlaces:
         folders = {f"the storage {self.store.storage}": self.store.storage}
         if database := self.store.sqlite_file:
             folders[f"the SQLite tracker {database}"] = database.parent
+        if prediction := self.trials[0][1].prediction:
+            return SharedPlaces(folders, {str(file): file for file in prediction.files()})
         files = (images.file(0) for _, inputs in self.trials for images in inputs.sets.values())
         return SharedPlaces(folders, {f"the images at {file}": file for file in files})
 

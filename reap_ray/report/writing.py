@@ -1,6 +1,7 @@
 """A report on some runs: one HTML page, and its tables in three more formats."""
 
 import base64
+from collections.abc import Iterator
 from importlib.resources import files
 
 from jinja2 import Environment
@@ -8,6 +9,7 @@ from jinja2 import Environment
 from reap_ray.common.errors import InputError
 from reap_ray.common.figures import png_bytes
 from reap_ray.common.location import Location
+from reap_ray.common.text import slug
 from reap_ray.report import formats, tables
 from reap_ray.report.arms import Arm, collect_arms
 from reap_ray.report.plots import curves_figure, sweep_figure
@@ -24,9 +26,23 @@ def _analysis_tables(runs: list[RunFolder]) -> list[Table]:
     return tables.analysis_tables(models)
 
 
+def _prediction_tables(runs: list[RunFolder]) -> Iterator[Table]:
+    for run in runs:
+        if run.read_job().kind == "predict" and (counts := run.results.predictions):
+            name, total = run.location.name, counts.labelled
+            yield Table(
+                f"labels-{slug(name)}",
+                f"Labels of {name}",
+                ["Label", "Images", "Share (%)"],
+                [[label, count, 100 * count / total] for label, count in counts.labels.items()],
+                f"{counts}. Each image's row is in {run / 'predictions'}.",
+                ".1f",
+            )
+
+
 def summary_tables(runs: list[RunFolder], arms: list[Arm], baseline: str | None) -> list[Table]:
     """Those that a terminal shows."""
-    made = _analysis_tables(runs)
+    made = [*_analysis_tables(runs), *_prediction_tables(runs)]
     if arms:
         made += [tables.objective_table(arms), tables.overview_table(arms)]
         made += [tables.difference_table(arms, baseline), tables.seed_table(arms)]

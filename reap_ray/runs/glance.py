@@ -105,6 +105,8 @@ def _with_results(glance: Glance, results: Results, epochs: int) -> Glance:
     if results.trials:
         done = sum(trial.state in ("finished", "pruned") for trial in results.trials)
         glance = glance.updated(progress=f"Trials {done}/{len(results.trials)}")
+    elif results.predictions:
+        glance = glance.updated(progress=str(results.predictions))
     elif epochs:
         glance = glance.updated(progress=f"{epochs} epoch(s)")
     if not results.results:

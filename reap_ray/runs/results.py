@@ -3,6 +3,7 @@
 from reap_ray.common.record import Record
 from reap_ray.config.settings import Setting
 from reap_ray.runs.origin import Origin
+from reap_ray.runs.prediction_counts import PredictionCounts
 from reap_ray.runs.status import State
 
 
@@ -70,6 +71,7 @@ class Results(Record):
     ties: tuple[str, ...] = ()
     """The points that the episodes and seeds cannot tell from the winner."""
     trials: tuple[TrialSummary, ...] = ()
+    predictions: PredictionCounts | None = None
 
     def sections(self) -> dict[str, tuple[ResultRow, ...]]:
         names = ("results", "initial", "validation", "initial_validation")

@@ -1,6 +1,6 @@
 """Ray as the platform of a job: Train for the source stage, and Tune for shards and trials."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
@@ -14,6 +14,7 @@ from reap_ray.common.scratch import scratch_folder
 from reap_ray.config.schema import Job
 from reap_ray.evaluation.shards import Shard
 from reap_ray.kinds.assignment import Assignment, StageExecutor
+from reap_ray.kinds.labelling import Labelling, Part
 from reap_ray.kinds.platform import SharedPlaces
 from reap_ray.kinds.trial import Round
 from reap_ray.runtime import cluster
@@ -110,6 +111,11 @@ class _OnCluster:
         if self.trial:  # its `scaling.workers` sizes its training; shards take whatever is free
             plan = plan.filling(cluster.capacity())
         run_shards(self.job, plan, shards)
+
+    def label(self, work: Labelling, parts: Sequence[Part]) -> Iterator[Part]:
+        from reap_ray.runtime.data_labelling import label_parts  # no other job waits for Ray Data
+
+        return label_parts(self._plan(), work, parts)
 
     def _first_plan(self) -> Plan:
         return plan_resources(self.job, self.began_with, self.sharing)

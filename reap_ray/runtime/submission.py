@@ -65,9 +65,12 @@ def submit(job: Job, address: str, *, fresh: bool, follow: bool) -> int:
 def path_warnings(job: Job) -> list[str]:
     """Of paths that mean something here and may mean nothing on the cluster."""
     paths = {"storage": job.storage, "data.root": job.data.root}
-    paths |= {
-        p: p for p in (job.data.source, *job.data.val_sets, *job.eval.targets) if p[0] in "/~"
-    }
+    sets = (job.data.source, *job.data.val_sets, *job.eval.targets, *job.predict.images)
+    paths |= {path: path for path in sets if path[0] in "/~"}
+    if job.kind == "predict":
+        paths["predict.classifier"] = job.predict.classifier
+        if all(path[0] in "/~" or is_uri(path) for path in job.predict.images):
+            del paths["data.root"]
     for weights in (job.backbone.weights, *job.analyze.models.values()):
         if Path(weights).expanduser().exists():
             paths[f"the weights {weights}"] = weights

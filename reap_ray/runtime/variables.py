@@ -16,6 +16,7 @@ _QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",
     # `ray start` reports even with usage stats off. Nothing listens on this port.
     "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",
+    "RAY_DATA_USAGE_DISABLED": "1",
     "RAY_DEDUP_LOGS": "0",  # it would swallow progress lines; read when Ray is imported
     "RAY_AIR_NEW_OUTPUT": "0",  # the new output prints a banner even when told to be silent
     "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",  # checkpoints are by the clock instead

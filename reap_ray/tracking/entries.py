@@ -15,7 +15,7 @@ from reap_ray.runs.folder import RunFolder
 from reap_ray.runs.results import ResultRow
 
 _LONGEST_VALUE = 5000
-_FILES = ("job.yaml", "run.json", "results.json", "analysis.json", "best.yaml")
+_FILES = ("job.yaml", "run.json", "results.json", "analysis.json", "best.yaml", "unreadable.csv")
 _FOLDERS = ("figures", "episodes", "report")
 
 
@@ -58,6 +58,8 @@ def final_metrics(run: RunFolder) -> dict[str, float]:
     metrics |= {_key("initial", row): row.accuracy for row in results.initial}
     metrics |= {_key("val", row): row.accuracy for row in results.validation}
     metrics |= {key: fmean(values) for key, values in means.items()}
+    if counts := results.predictions:
+        metrics |= {"images/labelled": counts.labelled, "images/unreadable": counts.unreadable}
     for name, model in run.read("analysis").get("models", {}).items():
         metrics[f"sharpness/{slug(name)}"] = model["sharpness"][-1]["rise"]
         for domain, share in model["register_share"].items():

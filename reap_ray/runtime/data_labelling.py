@@ -1,0 +1,82 @@
+"""The parts of a `predict` job, streamed by Ray Data through a pool of actors.
+
+An actor reads, decodes and stores its own part, so only numbers pass through the object store.
+"""
+
+import logging
+import pickle
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import ray.data
+import torch
+from ray.exceptions import RayError
+
+from reap_ray.common.allocator import keep_freed_memory
+from reap_ray.common.devices import require_usable_gpu
+from reap_ray.common.errors import ReapError, explained, first_line
+from reap_ray.kinds.labelling import Labeller, Labelling, Part
+from reap_ray.runtime import cluster
+from reap_ray.runtime.resources import Plan
+
+_LONGEST_PART_MINUTES = 60
+
+
+def label_parts(plan: Plan, work: Labelling, parts: Sequence[Part]) -> Iterator[Part]:
+    scaling, actors = work.job.scaling, min(plan.actors, len(parts))
+    cluster.wait_for([plan.actor], scaling.wait_minutes)
+    cpus, gpus = plan.actor["CPU"], plan.actor.get("GPU", 0)
+    _configure(ray.data.DataContext.get_current(), scaling.wait_minutes)
+    numbers = [{"index": index} for index in range(len(parts))]
+    outcomes = ray.data.from_items(numbers, override_num_blocks=len(parts)).map(
+        _Actor,  # type: ignore[arg-type]
+        fn_constructor_args=(work, parts, plan.device, int(cpus)),
+        compute=ray.data.ActorPoolStrategy(
+            min_size=1, initial_size=actors, max_size=actors, max_tasks_in_flight_per_actor=1
+        ),
+        num_cpus=cpus,
+        num_gpus=gpus,
+        max_restarts=scaling.max_restarts,
+        max_task_retries=scaling.max_restarts,
+    )
+    # Otherwise busy actors make Ray Data ask an autoscaler for nodes that the pool cannot use.
+    limits = ray.data.ExecutionResources.for_limits(cpu=actors * cpus, gpu=actors * gpus)
+    outcomes.context.execution_options.resource_limits = limits
+    try:
+        for batch in outcomes.iter_batches(batch_size=None, prefetch_batches=0):
+            for index, error in zip(batch["index"], batch["error"], strict=True):  # type: ignore[index]
+                if error:
+                    raise pickle.loads(error)
+                yield parts[index]
+    except RayError as error:
+        raise ReapError(
+            f"Actors kept dying ({first_line(error)}). If the system killed them for memory, "
+            "lower scaling.workers. Run the job again to resume it."
+        ) from None
+
+
+def _configure(context: "ray.data.DataContext", wait_minutes: float) -> None:
+    logging.getLogger("ray.data").setLevel(logging.CRITICAL)  # the job logs its own progress
+    context.enable_progress_bars = context.enable_operator_progress_bars = False
+    context.print_on_execution_start = False
+    context.execution_no_progress_timeout_s = 60 * (wait_minutes + _LONGEST_PART_MINUTES)
+
+
+class _Actor:
+    def __init__(self, work: Labelling, parts: Sequence[Part], device: str, threads: int) -> None:
+        self._work, self._parts, self._device, self._threads = work, parts, device, threads
+        self._labeller: Labeller | None = None
+
+    def __call__(self, row: dict[str, Any]) -> dict[str, Any]:
+        torch.set_num_threads(1)  # so that results do not depend on how many actors share a node
+        try:
+            with explained():
+                if self._device == "cuda":
+                    require_usable_gpu()
+                else:
+                    keep_freed_memory()
+                self._labeller = self._labeller or Labeller(self._work, self._device, self._threads)
+                self._labeller.label(self._parts[row["index"]])
+        except ReapError as error:  # Ray's retries are for lost actors; this would only repeat
+            return row | {"error": pickle.dumps(error)}
+        return row | {"error": b""}
