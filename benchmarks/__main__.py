@@ -9,7 +9,16 @@ from importlib import import_module
 
 from benchmarks.timing import Options
 
-NAMES = ("source_step", "finetune", "episodes", "ray_epoch", "decoding", "pack_memory", "startup")
+NAMES = (
+    "source_step",
+    "finetune",
+    "episodes",
+    "ray_epoch",
+    "decoding",
+    "pack_memory",
+    "startup",
+    "onnx_latency",
+)
 
 
 def main() -> None:

@@ -22,6 +22,7 @@ _HOMES = {
     "cls_attention": "analysis.attention",
     "domain_cka": "analysis.cka",
     "evaluate": "kinds.notebook",
+    "label_images": "runtime.from_python",
     "load_encoder": "backbones.encoder",
     "log_classifier": "tracking.model_logging",
     "measure_perturbation": "analysis.noise_effect",

@@ -15,6 +15,7 @@ from reap_ray.classifier.details import Details
 from reap_ray.classifier.image_sources import ImageSource, read_image
 from reap_ray.classifier.labelled import open_as_before
 from reap_ray.classifier.model import Model
+from reap_ray.classifier.onnx_classifier import Metadata
 from reap_ray.classifier.onnx_export import write_onnx
 from reap_ray.classifier.scorecard import Scorecard, score_images
 from reap_ray.classifier.support import Support
@@ -29,6 +30,8 @@ from reap_ray.evaluation.views import VIEWS, squares_of, stack_views
 from reap_ray.runs.data_summary import PixelMapping
 
 FORMAT = 3
+FILES = ("classifier.json", "weights.safetensors", "head.safetensors")
+"""All that predicting needs."""
 _BATCH_SIZE = 32
 Images = Iterable[ImageSource] | ImageSource
 
@@ -177,7 +180,8 @@ class Classifier:
 
     def export_onnx(self, file: str | os.PathLike[str]) -> None:
         """Resizing, backbone, readout and head, in one new file that onnxruntime runs."""
-        write_onnx(self._model, self.classes, self._pixels, Location.of(file))
+        described = Metadata(classes=self.classes, unknown=self.unknown_label, pixels=self._pixels)
+        write_onnx(self._model, described, Location.of(file))
 
     @classmethod
     def load(
@@ -185,7 +189,7 @@ class Classifier:
     ) -> "Classifier":
         """It computes in the precision that it was made in, unless `precision` names another."""
         location = Location.of(folder)
-        for name in ("classifier.json", "weights.safetensors", "head.safetensors"):
+        for name in FILES:
             if not (location / name).exists():
                 raise InputError(f"{location} has no {name}. Give a folder that `reap adapt` made.")
         description = (location / "classifier.json").read_json()

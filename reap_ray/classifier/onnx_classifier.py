@@ -8,10 +8,20 @@ import numpy as np
 
 from reap_ray.classifier.image_sources import ImageSource, read_image
 from reap_ray.common.errors import InputError
+from reap_ray.common.record import Record
 from reap_ray.runs.data_summary import PixelMapping
 
 INPUT = "image"
 OUTPUTS = ["probabilities", "unknown"]
+
+
+class Metadata(Record):
+    """The file holds each as JSON."""
+
+    classes: list[str]
+    unknown: str
+    """The label for an image that is like none of the classes."""
+    pixels: PixelMapping
 
 
 class OnnxClassifier:
@@ -20,23 +30,29 @@ class OnnxClassifier:
         import onnxruntime
 
         self._session = onnxruntime.InferenceSession(file, providers=["CPUExecutionProvider"])
-        metadata = self._session.get_modelmeta().custom_metadata_map
-        self.classes: list[str] = json.loads(metadata["classes"])
-        self._pixels = PixelMapping.from_stored(json.loads(metadata["pixels"]))
+        texts = self._session.get_modelmeta().custom_metadata_map
+        self._described = Metadata(**{key: json.loads(texts[key]) for key in Metadata.model_fields})
 
     def outputs(self, images: np.ndarray) -> list[np.ndarray]:
         """Of uint8 [batch, height, width, 3]."""
         return list(self._session.run(None, {INPUT: images}))
 
     def stream(
-        self, images: Iterable[ImageSource]
+        self, images: Iterable[ImageSource], *, unknown: bool = False
     ) -> Iterator[tuple[ImageSource, tuple[str, float] | InputError]]:
         """As `Classifier.stream`. Images go one by one, since a batch has one size."""
+        if unknown and len(self._session.get_outputs()) < len(OUTPUTS):
+            raise InputError(
+                "This classifier cannot tell unknown images. Make it again with `reap adapt`, "
+                "from two images or more of a class."
+            )
         for source in images:
             try:
-                image = read_image(source, self._pixels)
+                image = read_image(source, self._described.pixels)
             except InputError as error:
                 yield source, error
                 continue
-            probabilities = self.outputs(np.asarray(image)[None])[0][0]
-            yield source, (self.classes[probabilities.argmax()], float(probabilities.max()))
+            shares, *is_unknown = (each[0] for each in self.outputs(np.asarray(image)[None]))
+            best = self._described.classes[shares.argmax()]
+            label = self._described.unknown if unknown and is_unknown[0] else best
+            yield source, (label, float(shares.max()))

@@ -15,13 +15,12 @@ from torch import Tensor, nn
 
 from reap_ray import __version__
 from reap_ray.classifier.model import Model
-from reap_ray.classifier.onnx_classifier import INPUT, OUTPUTS, OnnxClassifier
+from reap_ray.classifier.onnx_classifier import INPUT, OUTPUTS, Metadata, OnnxClassifier
 from reap_ray.common.errors import InputError, first_line
 from reap_ray.common.location import Location, require_writable
 from reap_ray.common.progress import log
 from reap_ray.config.benchmark import RESIZE_FACTOR
 from reap_ray.evaluation.views import VIEWS, View, squares_of, stack_views
-from reap_ray.runs.data_summary import PixelMapping
 
 if TYPE_CHECKING:
     import onnx
@@ -43,19 +42,19 @@ class NotExportableError(InputError):
         super().__init__(f"This classifier cannot be written as ONNX: {reason}.")
 
 
-def write_onnx(model: Model, classes: list[str], pixels: PixelMapping, file: Location) -> None:
+def write_onnx(model: Model, described: Metadata, file: Location) -> None:
     if file.exists():
         raise InputError(f"{file} already exists. Remove it, or choose a new file.")
     require_writable(file.parent)
-    file.write_bytes(_checked_onnx(model, classes, pixels))
-    if options := pixels.as_options():
+    file.write_bytes(_checked_onnx(model, described))
+    if options := described.pixels.as_options():
         log.info(
             f"This classifier reads files with {options}. Its ONNX model takes 8-bit RGB, so "
             "whoever calls that must do the same first. An MLflow model does it by itself."
         )
 
 
-def _checked_onnx(model: Model, classes: list[str], pixels: PixelMapping) -> bytes:
+def _checked_onnx(model: Model, described: Metadata) -> bytes:
     """Only a file that has given the model's own answers in onnxruntime."""
     model = replace(model, precision="float32")
     size = sum(tensor.nbytes for tensor in model.encoder.state_dict().values())
@@ -66,8 +65,7 @@ def _checked_onnx(model: Model, classes: list[str], pixels: PixelMapping) -> byt
     expected = _answers(model, probes)
     try:
         proto = _traced(model)
-        described = {"classes": classes, "pixels": pixels.stored(), "reap_ray": __version__}
-        for key, value in described.items():
+        for key, value in (described.stored() | {"reap_ray": __version__}).items():
             proto.metadata_props.add(key=key, value=json.dumps(value, ensure_ascii=False))
         content: bytes = proto.SerializeToString()
         found = OnnxClassifier(content).outputs(probes)[0]
@@ -133,7 +131,8 @@ class _Graph(nn.Module):
         # The views go through as one batch, so that the file holds the backbone once.
         squares = torch.cat([_square(image, view, self.encoder.image_size) for view in views])
         features = model.features([squares]).unflatten(0, (len(views), -1)).mean(dim=0)
-        return (model.probabilities(features),)
+        unknown = [model.is_unknown(features)] if model.boundary else []
+        return (model.probabilities(features), *unknown)
 
 
 def _square(image: Tensor, view: View, size: int) -> Tensor:

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import chain, islice
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -15,10 +15,11 @@ from reap_ray.data import packs
 from reap_ray.data.batches import prefetched
 from reap_ray.data.image_set import ImageSet, Skipped
 from reap_ray.data.pixels.raster import BadImageError
+from reap_ray.data.store_reader import READS_AT_ONCE
 from reap_ray.data.unlabelled import FoundImage, find_image_files
 from reap_ray.runs.data_summary import DataSummary
 
-_REMOTE_READS_AT_ONCE = 16
+_PACKED_AT_ONCE = 64
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,7 +47,7 @@ class Collection:
                 count=len(pack),
                 fingerprint=pack.fingerprint,
                 first_file=pack.file(0),
-                pack=replace(pack, table=pack.table.schema.empty_table(), skipped=()),
+                pack=pack.without_rows(),
             )
         hasher, count, first, others = hashlib.sha256(), 0, None, []
         for found in find_image_files(name):
@@ -101,8 +102,11 @@ class Collection:
     def read(self, piece: pa.Table) -> Iterator[bytes | BadImageError]:
         """Each file's bytes. A fault that may pass, such as a store's outage, is raised."""
         if self.pack is not None:
-            return map(replace(self.pack, table=piece).encoded, range(piece.num_rows))
-        threads = 1 if self.first_file.is_local else _REMOTE_READS_AT_ONCE
+            rows, count = replace(self.pack, table=piece), piece.num_rows
+            starts = range(0, count, _PACKED_AT_ONCE)
+            groups = (range(start, min(count, start + _PACKED_AT_ONCE)) for start in starts)
+            return chain.from_iterable(map(rows.all_encoded, groups))
+        threads = 1 if self.first_file.is_local else READS_AT_ONCE
         return prefetched(self._read_file, piece["file"].to_pylist(), threads)
 
     def _read_file(self, path: str) -> bytes | BadImageError:

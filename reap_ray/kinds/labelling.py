@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import numpy as np
 import pyarrow as pa
 
 from reap_ray.classifier.classifier import Reading
@@ -113,4 +112,4 @@ def _table(paths: list[str], readings: list[Reading], columns: Columns) -> pa.Ta
 
 def _embeddings(readings: list[Reading]) -> pa.Array:
     """Lists of no fixed size, since a part with no readable image cannot tell the width."""
-    return pa.array([np.asarray(each.features) for each in readings], pa.list_(pa.float32()))
+    return pa.array([each.embedding.numpy() for each in readings], pa.list_(pa.float32()))

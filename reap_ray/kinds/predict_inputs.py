@@ -3,7 +3,7 @@
 import posixpath
 from dataclasses import dataclass
 
-from reap_ray.classifier.classifier import Classifier
+from reap_ray.classifier.classifier import FILES, Classifier
 from reap_ray.classifier.columns import Columns
 from reap_ray.common.errors import InputError
 from reap_ray.common.keys import content_key
@@ -71,7 +71,7 @@ def load_columns(job: Job, folder: Location, device: str) -> Columns:
 
 
 def fingerprint_of(classifier: Location) -> str:
-    return content_key([checksum(classifier / name) for name in Classifier.FILES])
+    return content_key([checksum(classifier / name) for name in FILES])
 
 
 def _from_root(path: str, root: str) -> str:

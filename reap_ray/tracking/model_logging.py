@@ -7,7 +7,7 @@ from importlib.metadata import distributions
 from pathlib import Path
 from typing import Any
 
-from reap_ray.classifier.classifier import Classifier
+from reap_ray.classifier.classifier import FILES, Classifier
 from reap_ray.classifier.details import Details
 from reap_ray.classifier.onnx_export import NotExportableError
 from reap_ray.common.location import Location
@@ -19,8 +19,9 @@ from reap_ray.runs.provenance import PACKAGE
 from reap_ray.tracking import pyfunc
 from reap_ray.tracking.store import Store
 
-_FILES = ("classifier.json", "weights.safetensors", "head.safetensors")
-_TO_DECODE = "imagecodecs mlflow numpy pandas pillow pillow-heif pyarrow pydantic pydicom tifffile"
+_TO_DECODE = (
+    "imagecodecs mlflow numpy pandas pillow pillow-heif pyarrow pydantic pydicom tenacity tifffile"
+)
 _TO_RUN_ONNX = "onnxruntime"
 _TO_RUN_TORCH = "charset-normalizer ruamel.yaml safetensors timm torch torchvision"
 
@@ -37,7 +38,7 @@ def log_classifier(
     _, experiment = store.open()
     with scratch_folder() as scratch:
         data = scratch / "classifier"
-        for name in _FILES:
+        for name in FILES:
             Location.of(data / name).write_bytes((location / name).read_bytes())
         try:
             classifier.export_onnx(data / pyfunc.ONNX_FILE)
@@ -48,7 +49,7 @@ def log_classifier(
 
 def _log(data: Path, details: Details, store: Store, experiment: str, name: str) -> str:
     import mlflow  # only now: importing it sets variables, unless the store has set them
-    from mlflow.types import ColSpec, Schema
+    from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
 
     # Text and not `binary`, for which one string that is no base64 would fail a whole request.
     # The column has no name, so that a table's first one is taken.
@@ -61,6 +62,7 @@ def _log(data: Path, details: Details, store: Store, experiment: str, name: str)
                 ColSpec("string", "error", required=False),
             ]
         ),
+        ParamSchema([ParamSpec("unknown", "boolean", False)]),
     )
     engine = _TO_RUN_ONNX if (data / pyfunc.ONNX_FILE).exists() else _TO_RUN_TORCH
     mlflow.set_tracking_uri(store.uri)

@@ -17,11 +17,10 @@ from reap_ray.classifier.onnx_classifier import OnnxClassifier
 from reap_ray.common.errors import InputError
 
 ONNX_FILE = "classifier.onnx"
-# MLflow's scoring server sets the first two, and MLServer and Databricks one each.
+# MLflow's server sets the first two, Databricks the third, and a user's own server the last.
 _SET_BY_SERVERS = (
     "__pyfunc_model_path__",
     "_MLFLOW_IS_IN_SERVING_ENVIRONMENT",
-    "MLSERVER_MODEL_URI",
     "IS_IN_DB_MODEL_SERVING_ENV",
     "REAP_SERVING",
 )
@@ -31,7 +30,7 @@ _NOT_A_FILE = "not base64 text; send the bytes of an image file, and not its pat
 
 class _Labeller(Protocol):
     def stream(
-        self, images: Iterable[ImageSource]
+        self, images: Iterable[ImageSource], *, unknown: bool = False
     ) -> Iterator[tuple[ImageSource, tuple[str, float] | InputError]]: ...
 
 
@@ -44,24 +43,26 @@ class _Model:
 
         A caller in this process may also give paths.
         """
-        images = _listed(model_input)
-        return self._answer_client(images) if _is_served() else self._answer_caller(images)
+        answer = self._answer_client if _is_served() else self._answer_caller
+        return answer(_listed(model_input), bool(params and params.get("unknown")))
 
-    def _answer_client(self, images: list[Any]) -> pd.DataFrame:
+    def _answer_client(self, images: list[Any], unknown: bool) -> pd.DataFrame:
         """Only bytes reach the classifier, and a bad image spoils only its own row."""
         files = [_encoded_file(image) for image in images]
-        outcomes = self._labeller.stream(file for file in files if file is not None)
-        rows = []
+        outcomes = self._labeller.stream((f for f in files if f is not None), unknown=unknown)
+        rows: list[tuple[str | None, float | None, str | None]] = []
         for file in files:
             outcome = InputError(_NOT_A_FILE) if file is None else next(outcomes)[1]
-            is_bad = isinstance(outcome, InputError)
-            rows.append((None, None, str(outcome)) if is_bad else (*outcome, None))  # type: ignore[misc]
+            if isinstance(outcome, InputError):
+                rows.append((None, None, str(outcome)))
+            else:
+                rows.append((*outcome, None))
         # As objects, since JSON has a null but no NaN.
         return pd.DataFrame(rows, columns=["label", "confidence", "error"], dtype=object)
 
-    def _answer_caller(self, images: list[Any]) -> pd.DataFrame:
+    def _answer_caller(self, images: list[Any], unknown: bool) -> pd.DataFrame:
         rows = []
-        for source, outcome in self._labeller.stream(map(_file_or_path, images)):
+        for source, outcome in self._labeller.stream(map(_file_or_path, images), unknown=unknown):
             if isinstance(outcome, InputError):
                 name = source if isinstance(source, str | os.PathLike) else "an image"
                 raise InputError(f"Cannot read {name}: {outcome}.")

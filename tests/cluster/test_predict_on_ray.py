@@ -1,5 +1,4 @@
 import os
-import signal
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
@@ -56,19 +55,18 @@ def test_a_killed_actor_is_replaced(classifier, tmp_path):
     overrides = [f"predict.classifier={classifier}", f"predict.images=[{photos}, {pipe}]"]
     job = load_job("predict", [*overrides, f"storage={tmp_path}/runs", "scaling.device=cpu"])
 
-    def holder():
-        """Of the test head's processes, the other one that has the pipe open."""
-        for process in psutil.Process().children(recursive=True):
-            with suppress(psutil.Error, OSError):
-                if any(os.path.samefile(fd, pipe) for fd in os.scandir(f"/proc/{process.pid}/fd")):
-                    return process
-        return None
-
     def strike():
-        with pipe.open("wb"):
-            actor = wait_until(holder)
-            last.replace(pipe)
-            actor.send_signal(signal.SIGKILL)
+        wait_until(lambda: len((RunFolder.of(job) / "predictions").children()) == 4)
+        actors = []
+        for process in psutil.Process().children(recursive=True):  # the test's own head
+            with suppress(psutil.Error):
+                if "MapWorker" in " ".join(process.cmdline()):
+                    actors.append(process)
+        last.replace(pipe)
+        for actor in actors:
+            with suppress(psutil.NoSuchProcess):
+                actor.kill()
+        assert actors
 
     with ThreadPoolExecutor(1) as pool:
         struck = pool.submit(strike)

@@ -73,7 +73,10 @@ def test_it_equals_reap_predict_and_lists_what_it_cannot_read(
     listed = list(csv.reader(io.StringIO((run / "unreadable.csv").read_bytes().decode())))
     bad = ["photos/=1+1.png", "photos/class11/gone.jpg", "photos/raw.cr2"]
     assert [row[0] for row in listed] == ["path", *bad] and "truncated" in listed[1][1]
-    assert (glance_at(run).kind, glance_at(run).progress) == ("predict", "80 labelled, 3 unreadable")
+    assert (glance_at(run).kind, glance_at(run).progress) == (
+        "predict",
+        "80 labelled, 3 unreadable",
+    )
     assert tracked(job)[1][0].data.metrics == {"images/labelled": 80, "images/unreadable": 3}
     write_report([run], Location.of("report"))
     counts = pd.read_csv("report/labels-predict.csv").set_index("Label")["Images"]
