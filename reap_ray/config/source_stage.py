@@ -61,6 +61,8 @@ class MethodConfig(Section):
     """The block before which patches are replaced and random registers appended."""
     noise_tokens: Trains[PositiveInt | None] = None
     """Compact noise: this many tokens stand for all noise tokens. Null: the exact method."""
+    fade_in_steps: Trains[NonNegativeInt] = 0
+    """Steps over which attention to the noise tokens grows from almost none to its full share."""
 
     @property
     def random_registers(self) -> int:
@@ -100,6 +102,8 @@ class TrainConfig(Section):
     """Decode a large JPEG at a half, a quarter or an eighth of its size, where the crop allows."""
     select: Trains[Literal["last", "best"]] = "last"
     """Keep the last epoch, or the best on `data.val`."""
+    keep_epochs: Operates[list[PositiveInt]] = []
+    """Epochs after which the weights are also kept, as `epochs/N.safetensors` in the run."""
     val_episodes: Trains[PositiveInt] = 600
     """Frozen episodes on `data.val` after each epoch."""
     precision: Trains[Precision] = "auto"

@@ -50,6 +50,9 @@ class RunFolder:
     def weights(self) -> Location:
         return self / "weights.safetensors"
 
+    def weights_of_epoch(self, epoch: int) -> Location:
+        return self / "epochs" / f"{epoch}.safetensors"
+
     @property
     def exists(self) -> bool:
         return (self / "job.yaml").exists()

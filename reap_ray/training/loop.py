@@ -83,6 +83,9 @@ def train(
         if epoch.is_integer() and validate:
             _validate(state, job, group, validate)
             curves.restart_clock()
+        if epoch in config.keep_epochs and group.is_first:
+            kept_weights = state.model.to_backbone(_origin(job, backbone, source, int(epoch)))
+            run.weights_of_epoch(int(epoch)).write_bytes(kept_weights.to_bytes())
         reviews = epoch in (2, 10, config.epochs)
         if reviews and (warning := state.model.loss_warning(recent_loss(state.history))):
             log.warning(warning)
@@ -119,14 +122,18 @@ def _validate(
 def _chosen_weights(
     state: TrainState, job: Job, start: Backbone, source: ImageSet, epoch: int
 ) -> Backbone:
-    origin = start.origin.updated(
+    chosen_epoch = int(state.best["epoch"]) if state.best else epoch
+    last = state.model.to_backbone(_origin(job, start, source, chosen_epoch))
+    return replace(last, tensors=state.best_weights) if state.best else last
+
+
+def _origin(job: Job, start: Backbone, source: ImageSet, epoch: int) -> Origin:
+    return start.origin.updated(
         weights=job.name,
         started_from=start.origin.weights,
-        epoch=int(state.best["epoch"]) if state.best else epoch,
+        epoch=epoch,
         recipe=training_recipe(job),
         noise_std=None,
         source=source.summary(),
         selected_on_target=job.selected_on_target or start.origin.selected_on_target,
     )
-    last = state.model.to_backbone(origin)
-    return replace(last, tensors=state.best_weights) if state.best else last

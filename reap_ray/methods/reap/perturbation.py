@@ -25,6 +25,7 @@ from reap_ray.methods.reap.selection import (
 )
 
 FILLS = ("noise", "drop")
+_FADED_OUT = -8.0  # on the attention logits: 150 noise tokens then weigh a twentieth of one
 
 
 def load_rules(method: MethodConfig) -> tuple[OwnRule | None, OwnRule | None]:
@@ -100,7 +101,12 @@ class PerturbedEncoder(nn.Module):
         return max(self._least_kept, int(threshold_kept(self._pixels(images), draws, self.method)))
 
     def forward(
-        self, images: Tensor, draws: Draws, kept: int | None = None, progress: float = 1.0
+        self,
+        images: Tensor,
+        draws: Draws,
+        kept: int | None = None,
+        progress: float = 1.0,
+        faded_in: float = 1.0,
     ) -> Tensor:
         """[batch, 3, size, size] to [batch, width]. Pass `kept` if `images` is part of a batch."""
         encoder, method = self.encoder, self.method
@@ -125,9 +131,10 @@ class PerturbedEncoder(nn.Module):
         tokens = torch.cat(parts, dim=1)
 
         key_bias = None
-        if drawn < wanted:  # each noise token stands for wanted / drawn of them
+        # Each noise token stands for wanted / drawn of them.
+        if drawn and (bias := math.log(wanted / drawn) + _FADED_OUT * (1 - faded_in)):
             key_bias = tokens.new_zeros(1, 1, 1, tokens.shape[1])
-            key_bias[..., -drawn:] = math.log(wanted / drawn)
+            key_bias[..., -drawn:] = bias
 
         def redraw_registers(block: int, tokens: Tensor) -> Tensor:
             if block == method.block:

@@ -34,7 +34,9 @@ class Reap(Supervised):
         self._kept = context.largest(kept) if self.perturbed.counts_per_batch else kept
 
     def forward(self, batch: Batch, context: Context) -> StepOutput:
-        features = self.perturbed(batch.images, batch.draws, self._kept, context.progress)
+        fade_steps = self.job.method.fade_in_steps
+        faded_in = min(1.0, context.step / fade_steps) if fade_steps else 1.0
+        features = self.perturbed(batch.images, batch.draws, self._kept, context.progress, faded_in)
         replaced = 1 - self._kept / self.perturbed.patch_count
         return self.classify(features, batch.labels, replaced_share=replaced)
 
