@@ -18,6 +18,10 @@ Attend = Callable[[Tensor, Tensor, Tensor, Tensor | None], Tensor]
 
 def fused_attention(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None) -> Tensor:
     mask = None if bias is None else bias.to(query.dtype)
+    if query.requires_grad and query.is_cpu and query.dtype == torch.bfloat16:
+        # The CPU's fused kernel has a slow backward pass in bfloat16.
+        logits = (query * query.shape[-1] ** -0.5) @ key.mT
+        return (logits if mask is None else logits + mask).softmax(dim=-1) @ value
     return F.scaled_dot_product_attention(query, key, value, attn_mask=mask)
 
 

@@ -37,7 +37,7 @@ _HARMLESS_CLASSES: list[Any] = [
 
 def weights_in(folder: Location) -> Location:
     """The file that holds a folder's weights, or lists their shards."""
-    for name in ("weights.safetensors", *_ON_THE_HUB):
+    for name in ("averaged.safetensors", "weights.safetensors", *_ON_THE_HUB):
         if (folder / name).exists():
             return folder / name
     raise InputError(

@@ -48,9 +48,12 @@ def grows(key: str) -> bool:
 
 
 def _counted(job: Job, wanted: Callable[[str], bool]) -> dict[str, Any]:
+    values = flatten(job)
+    if job.train.schedule == "cosine":  # so that more epochs cannot bend the rates already taken
+        values["train.schedule_epochs"] = job.train.horizon
     return {
         key: value
-        for key, value in flatten(job).items()
+        for key, value in values.items()
         if wanted(key)
         and (key in _ALWAYS_COUNTED or key not in FIELDS or value != FIELDS[key].default)
     }

@@ -183,6 +183,10 @@ class Job(Section):
         return self.kind in ("source", "sweep") and self.train.epochs > 0
 
     @property
+    def chooses_average(self) -> bool:
+        return len(self.backbone.shares) > 1
+
+    @property
     def seed_of_episodes(self) -> int:
         return self.seed if self.episode_seed is None else self.episode_seed
 
@@ -198,4 +202,6 @@ class Job(Section):
     def _best_needs_validation(self) -> Self:
         if self.trains and self.train.select == "best" and self.data.val is None:
             raise ValueError("train.select=best needs data.val; set it, or use train.select=last")
+        if self.chooses_average and self.data.val is None:
+            raise ValueError("choosing backbone.average needs data.val; set it, or give one share")
         return self

@@ -1,6 +1,6 @@
 """The job keys of the source stage: the backbone, the method and its training."""
 
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     Field,
@@ -11,8 +11,10 @@ from pydantic import (
     model_validator,
 )
 
-from reap_ray.config.fields import Auto, Precision, Section, Text
-from reap_ray.config.roles import Grows, Operates, Trains
+from reap_ray.config.fields import Auto, Distinct, Precision, Section, Text
+from reap_ray.config.roles import Grows, Operates, Scores, Trains
+
+_Share = Annotated[float, Field(ge=0, lt=1)]
 
 
 class BackboneConfig(Section):
@@ -24,13 +26,19 @@ class BackboneConfig(Section):
     """A timm name that says what model a bare file holds, and gives its mean and std."""
     heads: Trains[PositiveInt | None] = None
     """Attention heads, where the width does not settle them."""
+    average: Scores[_Share | Annotated[list[_Share], Distinct, Field(min_length=1)] | None] = None
+    """Share of the starting weights to mix into trained ones. A list: the best on `data.val`."""
+
+    @property
+    def shares(self) -> list[float]:
+        return [self.average] if isinstance(self.average, float) else self.average or []
 
 
 class MethodConfig(Section):
     name: Trains[Text] = "reap"
-    """`reap`, `supervised` or `package.module:Class`. The keys after `args` are REAP's."""
+    """`reap`, `supervised`, `attn-temp`, `cd-cls`, `pmf`, `style-adv` or `package.module:Class`."""
     args: Trains[dict[str, Any]] = {}
-    """The method's own settings."""
+    """The method's own settings. The keys that follow are REAP's."""
     registers: Trains[NonNegativeInt] = 16
     """Tokens appended to each image in source training."""
     register_kind: Trains[Literal["random", "learnable"]] = "random"
@@ -86,14 +94,34 @@ class TrainConfig(Section):
     """Images per update, over all workers."""
     micro_batch_size: Operates[PositiveInt | Auto] = "auto"
     """Images per forward pass on one worker. Auto: 128 on a GPU, 32 on a CPU."""
-    optimizer: Trains[Literal["adam", "adamw"]] = "adam"
-    """Both run at constant rates."""
+    optimizer: Trains[Literal["adam", "adamw", "sgd"]] = "adam"
+    """Only `adamw` decouples the weight decay from the gradient."""
+    momentum: Trains[float] = Field(0.9, ge=0, lt=1)
+    """Of `sgd`."""
     backbone_lr: Trains[NonNegativeFloat] = 1e-5
     """Rate of the backbone and τ."""
     head_lr: Trains[NonNegativeFloat] = 1e-3
     """Rate of the source classifier, learnable registers and a method's own parameters."""
     weight_decay: Trains[NonNegativeFloat] = 0.0
     """Applies to every parameter."""
+    warmup_epochs: Trains[NonNegativeFloat] = 0.0
+    """Epochs over which the rates rise from zero."""
+    schedule: Trains[Literal["constant", "cosine"]] = "constant"
+    """What the rates do after the warm-up."""
+    schedule_epochs: Trains[PositiveInt | None] = None
+    """The epoch at which the cosine ends; later ones keep its last rates. Null: `epochs`."""
+    final_lr_share: Trains[float] = Field(0.01, ge=0, le=1)
+    """Share of each rate that is left when the cosine ends."""
+    layer_decay: Trains[float] = Field(1.0, gt=0, le=1)
+    """Each layer of the backbone takes this share of the next one's rate."""
+    label_smoothing: Trains[float] = Field(0.0, ge=0, lt=1)
+    """Share of each label that is spread over all classes."""
+    clip_norm: Trains[PositiveFloat | None] = None
+    """A longer gradient is scaled down to this length."""
+    lora_rank: Trains[Annotated[int, Field(ge=1, le=1024)] | None] = None
+    """Freeze the backbone, and train adapters of this rank on its attention instead."""
+    lora_lr: Trains[NonNegativeFloat] = 3e-4
+    """Rate of those adapters."""
     augment: Trains[bool] = True
     """Random resized crop, colour jitter and flip. False: the evaluation crop."""
     augment_on_device: Trains[bool] = False
@@ -116,3 +144,16 @@ class TrainConfig(Section):
     """Most minutes between checkpoints."""
     log_steps: Operates[PositiveInt] = 10
     """Steps per point of the training curves."""
+
+    @property
+    def horizon(self) -> int:
+        return self.schedule_epochs or self.epochs
+
+    @model_validator(mode="after")
+    def _warms_up_before_it_falls(self) -> Self:
+        if self.schedule == "cosine" and self.warmup_epochs >= self.horizon > 0:
+            raise ValueError(
+                f"the cosine ends after {self.horizon} epoch(s), before the warm-up does; lower "
+                "train.warmup_epochs, or raise train.schedule_epochs"
+            )
+        return self

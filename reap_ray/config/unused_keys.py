@@ -54,7 +54,7 @@ _FINETUNE_DETAILS = [
 _OF_ONE_RUN = [
     _Condition("analyze", lambda job: job.kind == "analyze", "Set kind=analyze."),
     _Condition(
-        "eval finetune",
+        "eval finetune backbone.average",
         lambda job: job.kind != "analyze",
         "An analysis scores no episodes; set kind=evaluate.",
         but_not="eval.targets eval.batch_size",
@@ -80,6 +80,20 @@ _OF_ONE_RUN = [
         "Nothing is trained; set kind=source, with train.epochs above 0.",
     ),
     _Condition("train.augment_on_device", lambda job: job.train.augment, "Set train.augment=true."),
+    _Condition(
+        "train.momentum", lambda job: job.train.optimizer == "sgd", "Set train.optimizer=sgd."
+    ),
+    _Condition(
+        "train.schedule_epochs train.final_lr_share",
+        lambda job: job.train.schedule == "cosine",
+        "Set train.schedule=cosine.",
+    ),
+    _Condition("train.lora_lr", lambda job: job.train.lora_rank, "Set train.lora_rank."),
+    _Condition(
+        "method.fade_in_steps",
+        lambda job: job.method.random_registers or job.method.fill == "noise",
+        "There is no noise to fade in.",
+    ),
     _Condition("train.val_episodes", lambda job: job.data.val, "Set data.val."),
     _Condition(
         "method.threshold",
@@ -117,13 +131,17 @@ _OF_THE_WHOLE_JOB = [
     ),
     _Condition(
         "data.val",
-        lambda job: job.trains or job.kind == "sweep" or not job.data.val,
+        lambda job: job.trains or job.kind == "sweep" or not job.data.val or job.chooses_average,
         "Only training and sweeps validate; to score a set, add it to eval.targets.",
     ),
 ]
+_AVERAGED_BY_JOBS = _Condition(
+    "backbone.average", _never, "Run the `evaluate` job with it, and use that run's weights."
+)
 _OF_COMMANDS = {
     "run": _OF_THE_WHOLE_JOB,
     "adapt": [
+        _AVERAGED_BY_JOBS,
         _Condition(
             "kind name episode_seed data method train scaling sweep analyze eval.targets eval.ways "
             "eval.shots eval.queries eval.episodes eval.imbalance finetune.episodes "
@@ -135,7 +153,7 @@ _OF_COMMANDS = {
         _Condition("finetune method.noise_std", _tunes, "Pass --finetune."),
         *_FINETUNE_DETAILS,
     ],
-    "export": [_Condition(_SECTIONS, _never, _EXPORTED_AS_IT_IS)],
+    "export": [_AVERAGED_BY_JOBS, _Condition(_SECTIONS, _never, _EXPORTED_AS_IT_IS)],
     "export a classifier": [_Condition(f"{_SECTIONS} backbone", _never, _EXPORTED_AS_IT_IS)],
 }
 

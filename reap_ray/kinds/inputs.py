@@ -1,6 +1,7 @@
 """A job's data and weights, opened once on the driver and checked against the job."""
 
 from dataclasses import dataclass, field
+from functools import partial
 
 import torch
 
@@ -17,6 +18,8 @@ from reap_ray.data.shard_cache import ShardCache
 from reap_ray.evaluation.checks import check_target_stage
 from reap_ray.evaluation.episodes import spec_of
 from reap_ray.evaluation.scoring import cache_of
+from reap_ray.evaluation.shards import Executor
+from reap_ray.kinds.mixing import find_start, mixed
 from reap_ray.kinds.predict_inputs import PredictInputs
 from reap_ray.methods import check_backbone
 from reap_ray.runs.description import InputIdentity
@@ -27,7 +30,7 @@ from reap_ray.training.sampling import SourceBatches
 
 def validation_paths(job: Job, scores_val: bool) -> list[str]:
     """Training validates after each epoch, and a trial that `scores_val` is judged on them."""
-    return job.data.val_sets if job.trains or scores_val else []
+    return job.data.val_sets if job.trains or scores_val or job.chooses_average else []
 
 
 def data_paths(job: Job, scores_val: bool = False) -> list[str]:
@@ -44,12 +47,17 @@ class Inputs:
     """By name. Only an analysis has several."""
     sets: dict[str, ImageSet]
     """By the path as the job gives it."""
+    start: Backbone | None = None
+    """What `backbone.average` mixes into the trained weights."""
     prediction: PredictInputs | None = None
     """All that a `predict` job has."""
 
     @property
     def backbone(self) -> Backbone:
         return next(iter(self.backbones.values()))
+
+    def averaged(self, trained: Backbone, job: Job, executor: Executor) -> Backbone:
+        return mixed(job, trained, self.start, self.sets, executor) if self.start else trained
 
     def steps_per_epoch(self, job: Job) -> int:
         source, size = self.sets[job.data.source], self.backbone.architecture.image_size
@@ -84,7 +92,7 @@ class InputLoader:
             job.backbone.weights: job.backbone.weights
         }
         backbones = {name: self._backbone(weights, job) for name, weights in named.items()}
-        inputs = Inputs(backbones, sets)
+        inputs = Inputs(backbones, sets, self._start(next(iter(backbones.values())), job))
         if job.trains or job.kind == "analyze":
             check_backbone(job, inputs.backbone)
         if job.kind == "analyze":
@@ -106,7 +114,22 @@ class InputLoader:
         return self._sets[key].cached_in(ShardCache(job.data.cache_dir, job.data.cache_gb))
 
     def _backbone(self, weights: str, job: Job) -> Backbone:
-        config = job.backbone.model_copy(update={"weights": weights})
+        return self._load(
+            job.backbone.model_copy(update={"weights": weights, "average": None}), job
+        )
+
+    def _start(self, given: Backbone, job: Job) -> Backbone | None:
+        if not job.backbone.shares or job.kind == "analyze":
+            return None
+        start = given if job.trains else find_start(given, partial(self._load, job=job))
+        if start is None:
+            self._warn(
+                f"backbone.average has no effect on {given.origin.weights}, since no source job "
+                "trained those weights."
+            )
+        return start
+
+    def _load(self, config: BackboneConfig, job: Job) -> Backbone:
         if config not in self._backbones:
             self._backbones[config] = load_any_backbone(config, job)
         return self._backbones[config]
@@ -137,7 +160,8 @@ def _check_episodes(job: Job, sets: dict[str, ImageSet], scores_val: bool) -> No
     val_paths = validation_paths(job, scores_val)
     for path in val_paths:
         spec_of(job, max(job.eval.shots) if scores_val else job.val_shots).check(sets[path], path)
-    chooses = (scores_val or job.train.select == "best") and not job.selected_on_target
+    uses_val = scores_val or job.train.select == "best" or job.chooses_average
+    chooses = uses_val and not job.selected_on_target
     for target in job.eval.targets:
         spec_of(job, max(job.eval.shots)).check(sets[target], target)
         if chooses and any(_overlap(sets[path], sets[target]) for path in val_paths):

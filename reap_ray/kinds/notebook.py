@@ -37,8 +37,9 @@ def evaluate(
     job = with_values(Job(), [*defaults.items(), *(settings or {}).items(), *given.items()])
     check_head(job)
     executor, inputs = InProcess(local_device(job.scaling.device).type), InputLoader().load(job)
+    backbone = inputs.averaged(inputs.backbone, job, executor)
     wanted = [
-        WeightsOnSet(backbone=inputs.backbone, path=path, images=inputs.sets[path])
+        WeightsOnSet(backbone=backbone, path=path, images=inputs.sets[path])
         for path in job.eval.targets
     ]
     marked = job.selected_on_target or inputs.backbone.origin.selected_on_target

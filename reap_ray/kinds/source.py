@@ -41,6 +41,7 @@ class SourceRun:
             log.info(f"Perturbation of {job.name}: {describe_perturbation(preview)}")
             sheet.write_bytes(png_bytes(preview.sheet()))
         if not (assignment := Assignment(job, inputs, self.run, until_epoch)).is_done:
+            self.run.averaged_weights.delete()
             for name in ("checkpoints", "curves"):
                 (self.run / name).make_folder()
             self.executor.train(assignment)
@@ -72,10 +73,13 @@ class SourceRun:
         return Results.model_validate(rows | {"model": model, "selected_on_target": marked})
 
     def _final_weights(self) -> Backbone:
-        if not self.job.trains:
-            return self.inputs.backbone
-        trained = Backbone.read(self.run.weights)
-        return replace(trained, origin=trained.origin.updated(weights=str(self.run)))
+        job, inputs, run = self.job, self.inputs, self.run
+        weights = Backbone.read(run.weights) if job.trains else inputs.backbone
+        if inputs.start:
+            weights = inputs.averaged(weights, job, self.executor)
+            run.averaged_weights.write_bytes(weights.to_bytes())
+        named = weights.origin.updated(weights=str(run))
+        return replace(weights, origin=named) if job.trains else weights
 
     def _write(self, section: str, outcome: Outcome) -> ResultRow:
         """The outcome's episodes, and for the main results also its classes."""

@@ -12,6 +12,10 @@ from reap_ray.methods.base import Method
 METHODS = {
     "reap": "reap_ray.methods.reap.reap_method:Reap",
     "supervised": "reap_ray.methods.supervised:Supervised",
+    "attn-temp": "reap_ray.methods.attn_temp:AttnTemp",
+    "cd-cls": "reap_ray.methods.cd_cls:CdCls",
+    "pmf": "reap_ray.methods.pmf:Pmf",
+    "style-adv": "reap_ray.methods.style_adv:StyleAdv",
 }
 # The fine-tuned settings read `noise_std`, whatever the method.
 _KEYS_OF_EVERY_METHOD = {"name", "args", "noise_std"}

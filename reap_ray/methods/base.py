@@ -10,6 +10,8 @@ from torch import Tensor, nn
 
 from reap_ray.backbones.backbone import LEARNED_REGISTERS, Backbone
 from reap_ray.backbones.encoder import Encoder
+from reap_ray.backbones.lora import add_lora, lora_parameters
+from reap_ray.backbones.token_encoder import as_vit
 from reap_ray.common.draws import Draws
 from reap_ray.common.errors import InputError
 from reap_ray.config.fields import Section
@@ -68,6 +70,15 @@ class StepOutput(NamedTuple):
     """Averaged likewise, and logged as `train/<name>`. Every step gives the same names."""
 
 
+def regrouped(
+    groups: dict[str, list[nn.Parameter]], name: str, *moved: nn.Parameter
+) -> dict[str, list[nn.Parameter]]:
+    """`groups`, with these parameters at the front of the one that is named."""
+    leaving = set(moved)
+    rest = {key: [each for each in group if each not in leaving] for key, group in groups.items()}
+    return rest | {name: [*moved, *rest.get(name, [])]}
+
+
 class Method(nn.Module):
     """A way to train `self.encoder` on the source. Only `forward` must be written.
 
@@ -90,6 +101,9 @@ class Method(nn.Module):
         super().__init__()
         self.job, self.config = setup.job, self.read_config(setup.job)
         self.encoder = Encoder(setup.backbone)
+        if rank := self.job.train.lora_rank:
+            timm_model = as_vit(self.encoder, "train.lora_rank needs").vit.requires_grad_(False)
+            add_lora(timm_model.blocks, rank, seed=self.job.seed)
 
     def forward(self, batch: Batch, context: Context) -> StepOutput:
         """The loss of a micro-batch. Those of one step are weighted by their sizes."""
@@ -104,10 +118,12 @@ class Method(nn.Module):
         for name, parameter in self.named_parameters():
             pretrained = name.startswith("encoder.") and not name.endswith(LEARNED_REGISTERS)
             groups["backbone" if pretrained else "head"].append(parameter)
-        return groups
+        adapters = lora_parameters(self.encoder) if self.job.train.lora_rank else []
+        return regrouped(groups, "lora", *adapters) if adapters else groups
 
     def learning_rates(self) -> dict[str, float]:
-        return {"backbone": self.job.train.backbone_lr, "head": self.job.train.head_lr}
+        train = self.job.train
+        return {"backbone": train.backbone_lr, "head": train.head_lr, "lora": train.lora_lr}
 
     def readings(self) -> dict[str, float]:
         """Logged like metrics, but read at each point of the curves instead of averaged."""
@@ -147,4 +163,9 @@ class Method(nn.Module):
             raise InputError(
                 f"method.name={job.method.name} works on a ViT's tokens, and cannot apply to "
                 f"{backbone.origin.weights}. Set method.name=supervised, or choose a ViT."
+            )
+        if job.train.lora_rank and not backbone.architecture.has_tokens:
+            raise InputError(
+                f"train.lora_rank adapts a ViT's attention, and cannot apply to "
+                f"{backbone.origin.weights}. Set train.lora_rank=null, or choose a ViT."
             )

@@ -13,6 +13,15 @@ from reap_ray.methods.base import Batch, Context, Method, Setup, StepOutput
 _NEAR_CHANCE = 0.97
 
 
+def linear_classifier(width: int, setup: Setup) -> nn.Linear:
+    classifier = nn.Linear(width, setup.classes)
+    # torch's own initial range, from numbers that no release of torch changes.
+    draws = Draws.for_rows(torch.arange(setup.classes), setup.job.seed, "classifier")
+    classifier.weight.data = (2 * draws.uniform("", width) - 1) * width**-0.5
+    nn.init.zeros_(classifier.bias)
+    return classifier
+
+
 class Supervised(Method):
     class Config(Method.Config):
         train_mode: bool = False
@@ -24,19 +33,14 @@ class Supervised(Method):
         super().__init__(setup)
         self.encoder_in_train_mode = self.config.train_mode
         self.uses_every_parameter = self.encoder.uses_every_parameter
-        width = self.encoder.feature_width
-        self.classifier = nn.Linear(width, setup.classes)
-        # torch's own initial range, from numbers that no release of torch changes.
-        draws = Draws.for_rows(torch.arange(setup.classes), setup.job.seed, "classifier")
-        self.classifier.weight.data = (2 * draws.uniform("", width) - 1) * width**-0.5
-        nn.init.zeros_(self.classifier.bias)
+        self.classifier = linear_classifier(self.encoder.feature_width, setup)
 
     def forward(self, batch: Batch, context: Context) -> StepOutput:
         return self.classify(self.encoder(batch.images), batch.labels)
 
     def classify(self, features: Tensor, labels: Tensor, **metrics: float) -> StepOutput:
-        logits = self.classifier(features).float()
-        loss = F.cross_entropy(logits, labels, reduction="none")
+        logits, smoothing = self.classifier(features).float(), self.job.train.label_smoothing
+        loss = F.cross_entropy(logits, labels, reduction="none", label_smoothing=smoothing)
         return StepOutput(loss, {"accuracy": 100.0 * (logits.argmax(dim=1) == labels), **metrics})
 
     def loss_warning(self, loss: float) -> str | None:

@@ -11,8 +11,8 @@ from reap_ray.runs.status import State
 
 # Not checkpoints or trials, which have checksums of their own, nor files that the user adds.
 _SEALED = re.compile(
-    r"(job|best)\.yaml|(run|status|results|metrics|analysis|proposals)\.json|weights\.safetensors|"
-    r"(curves|episodes|figures|predictions|report)/.*|unreadable\.csv"
+    r"(job|best)\.yaml|(run|status|results|metrics|analysis|proposals)\.json|unreadable\.csv|"
+    r"(weights|averaged)\.safetensors|(curves|episodes|figures|predictions|report)/.*"
 )
 
 

@@ -50,6 +50,14 @@ class RunFolder:
     def weights(self) -> Location:
         return self / "weights.safetensors"
 
+    @property
+    def averaged_weights(self) -> Location:
+        return self / "averaged.safetensors"
+
+    @property
+    def final_weights(self) -> Location:
+        return self.averaged_weights if self.averaged_weights.exists() else self.weights
+
     def weights_of_epoch(self, epoch: int) -> Location:
         return self / "epochs" / f"{epoch}.safetensors"
 

@@ -13,6 +13,9 @@ class Origin(Record):
     keeps_image_size: bool = False
     """Whether loading them leaves their size alone, unless the job sets one."""
     started_from: str | None = None
+    start_fingerprint: str | None = None
+    start_share: float | None = None
+    """How much of the starting weights was mixed back in."""
     epoch: int | None = None
     recipe: dict[str, Any] = {}  # noqa: RUF012
     """The job keys that decided them."""

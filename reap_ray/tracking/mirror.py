@@ -207,13 +207,13 @@ def _trained(run: RunFolder) -> RunFolder | None:
     results = run.results
     winners = (each.name for each in results.trials if each.point == results.best)
     holders = (run, *(RunFolder(run / "trials" / name) for name in winners))
-    return next((each for each in holders if each.weights.exists()), None)
+    return next((each for each in holders if each.final_weights.exists()), None)
 
 
 def _upload_backbone(client: MlflowClient, run_id: str, run: RunFolder) -> None:
-    backbone = Backbone.read(run.weights)
+    backbone = Backbone.read(run.final_weights)
     if not can_export(backbone):
-        _upload(client, run_id, run.weights, f"{BACKBONE_ARTIFACT}/{run.weights.name}")
+        _upload(client, run_id, run.final_weights, f"{BACKBONE_ARTIFACT}/{run.weights.name}")
         return
     with scratch_folder() as scratch:
         export_for_timm(backbone, Location.of(scratch))

@@ -17,7 +17,9 @@ from reap_ray.runs.origin import Origin
 from reap_ray.training.checkpoints import Checkpoints
 from reap_ray.training.curves import Curves, describe, recent_loss
 from reap_ray.training.group import Group
+from reap_ray.training.optimizers import set_rates
 from reap_ray.training.sampling import SourceBatches
+from reap_ray.training.schedule import rate_share
 from reap_ray.training.state import TrainState
 from reap_ray.training.step import Stepper
 
@@ -63,6 +65,7 @@ def train(
         share = next(stream)
         curves.waited_seconds += time.monotonic() - asked_at
         curves.images += share.total
+        set_rates(state.optimizer, rates := rate_share(config, step, batches.steps_per_epoch))
         take_step(share, step / (config.epochs * batches.steps_per_epoch))
 
         epoch = state.step / batches.steps_per_epoch
@@ -79,7 +82,9 @@ def train(
                 "train.precision=float32."
             )
         if logs:
-            curves.add_point(epoch)
+            point = curves.add_point(epoch)
+            if config.warmup_epochs or config.schedule != "constant":
+                point["train/lr_share"] = rates
         if epoch.is_integer() and validate:
             _validate(state, job, group, validate)
             curves.restart_clock()
@@ -131,6 +136,8 @@ def _origin(job: Job, start: Backbone, source: ImageSet, epoch: int) -> Origin:
     return start.origin.updated(
         weights=job.name,
         started_from=start.origin.weights,
+        start_fingerprint=start.fingerprint,
+        start_share=None,
         epoch=epoch,
         recipe=training_recipe(job),
         noise_std=None,

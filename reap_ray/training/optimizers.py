@@ -1,12 +1,15 @@
 """A method's optimizer, and its state under the parameters' names."""
 
+from collections import defaultdict
+
 import torch
-from torch import Tensor
+from timm.optim import param_groups_layer_decay
+from torch import Tensor, nn
 
 from reap_ray.common.errors import InputError, name_some
 from reap_ray.methods.base import Method
 
-_OPTIMIZERS = {"adam": torch.optim.Adam, "adamw": torch.optim.AdamW}
+_ADAMS = {"adam": torch.optim.Adam, "adamw": torch.optim.AdamW}
 
 
 def build_optimizer(method: Method) -> torch.optim.Optimizer:
@@ -28,15 +31,27 @@ def build_optimizer(method: Method) -> torch.optim.Optimizer:
             f"parameter_groups() of {job.method.name} holds tensors that no checkpoint would "
             "keep. Make each an nn.Parameter of the method, or of one of its modules."
         )
-    return _OPTIMIZERS[job.train.optimizer](
-        [
-            {"params": [(names[parameter], parameter) for parameter in group], "lr": rates[name]}
-            for name, group in groups.items()
-            if group
-        ],
-        weight_decay=job.train.weight_decay,
-        fused=True,
-    )
+    config, scales = job.train, _layer_scales(method)
+    by_rate = defaultdict(list)
+    for name, group in groups.items():
+        for each in group:
+            by_rate[name, rates[name] * scales.get(each, 1.0)].append((names[each], each))
+    rated = [{"params": named, "lr": lr, "full_lr": lr} for (_, lr), named in by_rate.items()]
+    if config.optimizer == "sgd":
+        return torch.optim.SGD(rated, momentum=config.momentum, weight_decay=config.weight_decay)
+    return _ADAMS[config.optimizer](rated, weight_decay=config.weight_decay, fused=True)
+
+
+def _layer_scales(method: Method) -> dict[nn.Parameter, float]:
+    if (decay := method.job.train.layer_decay) == 1:
+        return {}
+    layers = param_groups_layer_decay(next(method.encoder.children()), layer_decay=decay)
+    return {parameter: layer["lr_scale"] for layer in layers for parameter in layer["params"]}
+
+
+def set_rates(optimizer: torch.optim.Optimizer, share: float) -> None:
+    for group in optimizer.param_groups:
+        group["lr"] = share * group["full_lr"]
 
 
 def _parameter_names(optimizer: torch.optim.Optimizer) -> list[str]:

@@ -41,6 +41,8 @@ class Stepper:
         size = min(self.micro_batch_size, len(share.batch.labels))
         with explain_out_of_memory(f"train.micro_batch_size (now {size})"):
             sums = self.accumulate(share, progress)
+            if longest := self._job.train.clip_norm:
+                nn.utils.clip_grad_norm_(self._state.model.parameters(), longest)
             self._state.optimizer.step()
         self._state.optimizer.zero_grad()
         self._state.count_step(self._metrics, self._group.sum_(sums) / share.total)

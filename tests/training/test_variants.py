@@ -46,6 +46,8 @@ def step(source):
     def step(name, trial=None):
         job = next(job for job in trials(name) if trial in (None, job.name))
         job, group = with_values(job, {"train.batch_size": 4}), Group(torch.device("cpu"))
+        if job.method.name in ("pmf", "style-adv"):
+            job = with_values(job, {"method.args": {"ways": 2, "shots": 1, "queries": 1}})
         taken = Step(TrainState.fresh(BACKBONE, job, 4, group.device), [])
         for block in taken.state.model.encoder.vit.blocks:
             block.norm1.register_forward_pre_hook(

@@ -4,7 +4,7 @@ from torch import nn
 
 from reap_ray.backbones.backbone import Backbone
 from reap_ray.config.schema import Job
-from reap_ray.methods.base import Batch, Context, Setup, StepOutput
+from reap_ray.methods.base import Batch, Context, Setup, StepOutput, regrouped
 from reap_ray.methods.reap.perturbation import (
     PerturbedEncoder,
     check_fit,
@@ -41,9 +41,7 @@ class Reap(Supervised):
         return self.classify(features, batch.labels, replaced_share=replaced)
 
     def parameter_groups(self) -> dict[str, list[nn.Parameter]]:
-        groups, tau = super().parameter_groups(), self.perturbed.tau
-        head = [parameter for parameter in groups["head"] if parameter is not tau]
-        return {"backbone": [tau, *groups["backbone"]], "head": head}
+        return regrouped(super().parameter_groups(), "backbone", self.perturbed.tau)
 
     def readings(self) -> dict[str, float]:
         return {"tau": abs(self.perturbed.tau.item())}
