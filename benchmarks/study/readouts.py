@@ -11,9 +11,9 @@ import pandas as pd
 from reap_ray import evaluate
 
 _EPISODES = 600
-_DEV = [f"dev/{name}" for name in ("steel", "textures", "sketches", "waste", "tiles", "blood")]
+DEV = [f"dev/{name}" for name in ("steel", "textures", "sketches", "waste", "tiles", "blood")]
 _OBJECTS = "tiny-imagenet/val"
-_TARGETS = ["ChestX", "ISIC", "EuroSAT", "CropDiseases"]
+TARGETS = ["ChestX", "ISIC", "EuroSAT", "CropDiseases"]
 _ACCURATE = {"readout": "layers", "views": "wide", "head": "ridge"}
 _TRANSDUCTIVE = {"settings": "frozen-transductive"}
 _UNEVEN = {"imbalance": 2}
@@ -24,7 +24,7 @@ class Table(NamedTuple):
     arms: dict[str, dict[str, Any]]
     weights: str = "facebook/dinov2-small"
     image_size: int = 112
-    sets: list[str] = [*_DEV, _OBJECTS]  # noqa: RUF012
+    sets: list[str] = [*DEV, _OBJECTS]  # noqa: RUF012
 
 
 def _both_protocols(arms: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
@@ -48,7 +48,7 @@ TABLES = {
     "transduction": Table(_both_protocols(_SETTINGS | _RIVALS)),
     "registers": Table(_PAIR, "facebook/dinov2-with-registers-small"),
     "supervised": Table(_PAIR, "google/vit-base-patch16-224"),
-    "targets": Table(_both_protocols(_SETTINGS), image_size=224, sets=_TARGETS),
+    "targets": Table(_both_protocols(_SETTINGS), image_size=224, sets=TARGETS),
 }
 
 

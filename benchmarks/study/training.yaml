@@ -1,5 +1,5 @@
 # Source training of DINOv2-S on the Caltech sample: the main arms. Set data.root.
-# It keeps each epoch's weights, which source_training.py then scores on every dev set.
+# It keeps each epoch's weights, which training_scores.py then scores on every dev set.
 extends: source
 kind: sweep
 backbone: {weights: facebook/dinov2-small, image_size: 112}
