@@ -82,7 +82,7 @@ class InputLoader:
 
     def load(self, job: Job, scores_val: bool = False) -> Inputs:
         if job.kind == "predict":
-            return Inputs({}, {}, PredictInputs.open(job))
+            return Inputs({}, {}, prediction=PredictInputs.open(job))
         sets = {path: self._images(path, job) for path in data_paths(job, scores_val)}
         if job.trains:
             self._check_source(job, sets)
