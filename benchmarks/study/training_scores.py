@@ -57,7 +57,7 @@ def models_of(trial: RunFolder, on_targets: bool) -> Iterator[Model]:
         yield from [Model(arm, job.seed, last, 0.5)] if arm in MAIN_ARMS else []
         return
     has_curve = arm in MAIN_ARMS and job.seed == 0
-    for epoch in sorted({last, 1, 3} if has_curve else {last}, reverse=True):
+    for epoch in sorted({last, 1, 2} if has_curve else {last}, reverse=True):
         yield from (Model(arm, job.seed, epoch, share) for share in (0.5, 0.0))
 
 
