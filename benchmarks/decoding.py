@@ -13,6 +13,7 @@ from torchvision.transforms import v2
 from benchmarks.fixtures import write_photos
 from benchmarks.timing import Options, Result, compare
 from reap_ray import open_images
+from reap_ray.common.allocator import keep_freed_memory
 from reap_ray.common.location import Location
 from reap_ray.config.loading import with_values
 from reap_ray.config.schema import Job
@@ -57,6 +58,7 @@ def _rates(cases: dict[str, Case], images: int, options: Options) -> list[Result
 
 def run(options: Options) -> list[Result]:
     torch.set_num_threads(1)
+    keep_freed_memory()  # as decoding processes do; ImageFolder gets the same
     with tempfile.TemporaryDirectory() as scratch:
         folder = write_photos(Path(scratch, "photos"), 4, 64)
         files = open_images(folder)

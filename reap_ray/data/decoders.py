@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import torch
 from torch.utils.data import DataLoader, Dataset
 
+from reap_ray.common.allocator import keep_freed_memory
 from reap_ray.common.errors import ReapError
 from reap_ray.common.progress import log_to_stderr
 
@@ -67,6 +68,7 @@ def _raise_if_error(loaded: Any) -> Any:
 
 
 def _start_decoder(_: int) -> None:
+    keep_freed_memory()
     log_to_stderr()
     threading.Thread(target=_end_with_consumer, daemon=True).start()
 

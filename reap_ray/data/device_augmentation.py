@@ -69,7 +69,8 @@ def augment_crops(crops: Crops, size: int, device: torch.device) -> Tensor:
         ):
             resized = _resize(piece.view(1, *shape, 3).permute(0, 3, 1, 2), size)[0]
             row.copy_(resized.flip(-1) if flip else resized)
-        result[some] = _jitter_(values.round_(), jitter[some])
+        _jitter_(values if on_cpu else values.round_(), jitter[some])
+        result[some] = values.short()  # which a CPU does five times as fast as going to bytes
     return result
 
 
@@ -77,17 +78,20 @@ def _resize(image: Tensor, size: int) -> Tensor:
     return F.interpolate(image, (size, size), mode="bilinear", antialias=True)
 
 
-def _jitter_(values: Tensor, factors: Tensor) -> Tensor:
-    """Each step blends with a duller image: black, the mean grey, and each pixel's own grey."""
+def _jitter_(values: Tensor, factors: Tensor) -> None:
+    """Each step blends with a duller image: black, the mean grey, and each pixel's own grey.
+
+    The last rounding down is left to the cast that follows.
+    """
     brightness, contrast, colour = factors.T[..., None, None, None]
     values.mul_(brightness).clamp_(0, 255).floor_()
     mean = _grey(values).mean(dim=(2, 3), keepdim=True).add_(0.5).floor_()
-    _blend_(values, mean, contrast)
-    return _blend_(values, _grey(values), colour)
+    _blend_(values, mean, contrast).floor_()
+    _blend_(values, _grey(values), colour)
 
 
 def _blend_(values: Tensor, dull: Tensor, factor: Tensor) -> Tensor:
-    return values.sub_(dull).mul_(factor).add_(dull).clamp_(0, 255).floor_()
+    return values.sub_(dull).mul_(factor).add_(dull).clamp_(0, 255)
 
 
 def _grey(values: Tensor) -> Tensor:

@@ -6,6 +6,13 @@ import psutil
 from tests.support import ROOT, wait_until
 
 
+def has_ended(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
 def test_decoding_processes_end_with_a_killed_worker():
     script = """
 import time
@@ -21,6 +28,4 @@ time.sleep(600)
         family = psutil.Process(worker.pid).children(recursive=True)
         worker.kill()
     assert len(family) > 2
-    wait_until(
-        lambda: not any(each.is_running() and each.status() != "zombie" for each in family), 60
-    )
+    wait_until(lambda: all(map(has_ended, family)), 60)

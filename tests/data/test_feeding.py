@@ -66,7 +66,9 @@ def test_the_device_jitters_and_flips_exactly_as_pillow_does():
 def test_the_device_resizes_almost_as_pillow_does(place, monkeypatch):
     if place == "cpu, in floats":  # as a GPU does
         resize = device_augmentation._resize
-        monkeypatch.setattr(device_augmentation, "_resize", lambda x, size: resize(x.float(), size))
+        monkeypatch.setattr(
+            device_augmentation, "_resize", lambda image, size: resize(image.float(), size).round()
+        )
     shapes = [(40, 40), (1, 1), (500, 2), (20, 30), (64, 60), (300, 200)] * 4
     images = [picture(n, n, noise=200).resize(shape) for n, shape in enumerate(shapes)]
     drawn = [Augmentation.draw(*shape, np.random.default_rng(n)) for n, shape in enumerate(shapes)]
