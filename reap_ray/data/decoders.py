@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
@@ -17,8 +18,9 @@ Item = TypeVar("Item")
 Loaded = TypeVar("Loaded")
 
 # Libraries only: the fork server does not get this process's sys.path, and might find another
-# copy of this package.
-_PRELOADED = ["torch", "pyarrow.compute", "pyarrow.parquet", "PIL.Image", "pydantic.main"]
+# copy of this package. Each fork runs the main script's imports, which in Ray's workers are Ray.
+_LIBRARIES = """torch numpy.random pyarrow.compute pyarrow.parquet PIL.Image pydantic.main
+    pydantic.fields filelock tenacity ray"""
 
 
 def load_in_processes(
@@ -31,7 +33,7 @@ def load_in_processes(
     mid-lock. `load` must pickle small, or each start would wait for the one before.
     """
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(_PRELOADED)
+    context.set_forkserver_preload([name for name in _LIBRARIES.split() if name in sys.modules])
     loader = DataLoader(
         _Loading(load),
         batch_size=None,
