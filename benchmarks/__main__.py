@@ -15,6 +15,7 @@ NAMES = (
     "episodes",
     "ray_epoch",
     "decoding",
+    "decoder_start",
     "pack_memory",
     "startup",
     "onnx_latency",

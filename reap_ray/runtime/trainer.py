@@ -29,7 +29,7 @@ from reap_ray.training.group import Group
 
 _REPORT_SECONDS = 10
 # torch raises a plain RuntimeError when a Gloo peer or a decoding process has gone.
-_LOST_PROCESS = re.compile(r"gloo/transport|DataLoader worker \(pid")
+_LOST_PROCESS = re.compile(r"gloo/transport|DataLoader worker \(pid|Pin memory thread exited")
 
 
 def train_on_cluster(assignment: Assignment, replan: Callable[[], Plan]) -> None:

@@ -1,8 +1,12 @@
+import multiprocessing
 import subprocess
 import sys
 
 import psutil
+import pytest
 
+from reap_ray.data.decoders import load_in_processes
+from reap_ray.runtime.trainer import _LOST_PROCESS
 from tests.support import ROOT, wait_until
 
 
@@ -29,3 +33,13 @@ time.sleep(600)
         worker.kill()
     assert len(family) > 2
     wait_until(lambda: all(map(has_ended, family)), 60)
+
+
+def test_a_killed_decoding_process_counts_as_a_lost_one():
+    before = set(multiprocessing.active_children())
+    loaded = load_in_processes(abs, range(99), 1, False)
+    assert next(loaded) == 0
+    (decoder,) = set(multiprocessing.active_children()) - before
+    decoder.kill()
+    with pytest.raises(RuntimeError, match=_LOST_PROCESS):
+        list(loaded)
