@@ -42,10 +42,18 @@ def stored_job(name, *overrides):
     return load_job(f"runs/{name}/job.yaml", overrides)
 
 
+def without_key_biases(backbone):
+    """Softmax cancels them. Their gradient is a processor's rounding, which Adam scales up."""
+    return {
+        name: tensor.view(3, -1)[::2] if name.endswith("qkv.bias") else tensor
+        for name, tensor in backbone.tensors.items()
+    }
+
+
 def assert_same_weights(run, name):
     ours, theirs = (Backbone.read(Location.of(f)) for f in (run.weights, f"resumed/{name}"))
     assert ours.architecture == theirs.architecture
-    torch.testing.assert_close(ours.tensors, theirs.tensors, atol=2e-5, rtol=0)
+    torch.testing.assert_close(*map(without_key_biases, (ours, theirs)), atol=2e-5, rtol=0)
 
 
 def test_finished_runs_are_known_as_finished_and_report(run_here, caplog):
