@@ -89,7 +89,7 @@ def preflight(job: Job, platform: Platform, fresh: bool = False) -> PreparedJob:
             require_room_for_done_work(*trials[0], run)
         resuming.warn_of_changed_code(run, plugins)
     try:
-        store.open()
+        store.check()
     except TrackerDownError:
         if not resumes:  # then the address may simply be wrong
             raise

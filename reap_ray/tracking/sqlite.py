@@ -1,11 +1,14 @@
 """The tracker that is a file: its URI, and keeping it right when its folder moves."""
 
+import os
 import sqlite3
-from contextlib import closing
+import tempfile
+from contextlib import closing, suppress
 from pathlib import Path
 from urllib.parse import unquote
 
 from reap_ray.common.location import Location
+from reap_ray.common.scratch import scratch_folder
 
 PREFIX = "sqlite:///"
 ARTIFACTS = "mlflow-artifacts"
@@ -27,6 +30,27 @@ def file_of(uri: str) -> Location:
 
 def artifacts_uri(home: Location) -> str:
     return Path(home.path, ARTIFACTS).as_uri() if home.is_local else str(home / ARTIFACTS)
+
+
+def can_take(file: Location, experiment: str) -> bool:
+    """Whether the file can be made, or else is a tracker in which the experiment is active."""
+    if not file.exists():
+        return os.access(file.parent.path, os.W_OK)
+    query = "SELECT lifecycle_stage FROM experiments WHERE name = ?"
+    with suppress(sqlite3.Error), closing(sqlite3.connect(file.path, timeout=60)) as database:
+        return database.execute(query, [experiment]).fetchall() == [("active",)]
+    return False
+
+
+def create(file: Location) -> None:
+    """Whole or not at all: MLflow cannot open a file whose making was cut short."""
+    from mlflow import MlflowClient
+
+    final = Path(file.path).resolve()
+    with scratch_folder(Path(tempfile.mkdtemp(prefix=".tracker-", dir=final.parent))) as scratch:
+        draft = scratch / final.name
+        MlflowClient(uri_of(Location.of(draft))).search_experiments(max_results=1)
+        draft.replace(final)
 
 
 def follow_move(file: Location) -> None:

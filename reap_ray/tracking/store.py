@@ -71,6 +71,12 @@ class Store:
     def is_server(self) -> bool:
         return self.uri.startswith("http") or self.is_databricks
 
+    def check(self) -> None:
+        """Raise what `open` would. A sound file needs no MLflow, which takes seconds to start."""
+        file = self.sqlite_file
+        if file is None or not sqlite.can_take(file, self.experiment):
+            self.open()
+
     def open(self) -> tuple["MlflowClient", str]:
         """A client and the experiment's id; both are created if need be."""
         with self.connected() as client:
@@ -84,6 +90,8 @@ class Store:
 
         try:
             with self._first_open_lock():
+                if self.sqlite_file and not self.sqlite_file.exists():
+                    sqlite.create(self.sqlite_file)
                 client = MlflowClient(self.uri)
                 if self.sqlite_file and self.sqlite_file.exists():
                     sqlite.follow_move(self.sqlite_file)
