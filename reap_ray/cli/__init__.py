@@ -1,5 +1,7 @@
 """The `reap` command. Commands import what they need when they run, so `--help` is instant."""
 
+import atexit
+import gc
 import io
 import os
 import signal
@@ -39,6 +41,7 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a class name may not fit the locale
         sys.stdout.reconfigure(errors="backslashreplace")
     log_to_stderr()
+    atexit.register(gc.freeze)  # or Python spends a second collecting what torch has imported
     # As an exception, so that half-written files and temporary folders are removed.
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) == signal.SIG_DFL:

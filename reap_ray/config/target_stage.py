@@ -43,7 +43,7 @@ class EvalConfig(Section):
     precision: Validates[Precision] = "auto"
     """Of the backbone as it extracts features. Auto: as for `train.precision`."""
     batch_size: Operates[PositiveInt] = 64
-    """Images per forward pass when extracting features."""
+    """Images per forward pass when extracting features. A CPU takes at most 8 for each thread."""
 
 
 class FinetuneConfig(Section):

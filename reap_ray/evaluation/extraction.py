@@ -13,6 +13,9 @@ from reap_ray.data.image_set import ImageSet
 from reap_ray.evaluation.readouts import READOUTS, Features
 from reap_ray.evaluation.views import VIEWS, View, squares_of, stack_views
 
+CPU_IMAGES_PER_THREAD = 8
+"""More in one pass are slower: their tensors leave the cache, and each costs page faults."""
+
 
 def load_views(
     images: ImageSet, indices: Sequence[int], views: Sequence[View], size: int
@@ -44,6 +47,8 @@ def extract_views(
 ) -> list[Features]:
     """Each view's features, on the CPU. The encoder decides the precision that they are made in."""
     size, read = config.batch_size, READOUTS[config.readout]
+    if encoder.device.type == "cpu":
+        size = min(size, CPU_IMAGES_PER_THREAD * torch.get_num_threads())
     batches = (indices[start : start + size] for start in range(0, len(indices), size))
     loaded = prefetched(
         lambda batch: load_views(images, batch, views, encoder.image_size), batches, threads

@@ -87,13 +87,22 @@ def score(job: Job, wanted: Sequence[WeightsOnSet], executor: Executor) -> list[
             log.warning(str(error))
 
 
-def _fill_cache(job: Job, wanted: Sequence[WeightsOnSet], executor: Executor) -> None:
+def missing_shards(job: Job, wanted: Sequence[WeightsOnSet], device: str) -> list[Shard]:
+    """What `score` would hand to its executor."""
+    scorers = _distinct_scorers(job, wanted, device)
+    shards = [shard for scorer in scorers for shard in scorer.missing_features()]
+    return shards + [shard for scorer in scorers for shard in scorer.missing_episodes()]
+
+
+def _distinct_scorers(job: Job, wanted: Sequence[WeightsOnSet], device: str) -> list["_Scorer"]:
     # Two entries can coincide, as a target listed under two names does.
     distinct = {(each.backbone.fingerprint, each.images.fingerprint): each for each in wanted}
-    scorers = [_Scorer(job, each, executor.device) for each in distinct.values()]
-    shards = [shard for scorer in scorers for shard in scorer.missing_features()]
-    shards += [shard for scorer in scorers for shard in scorer.missing_episodes()]
-    if shards:
+    return [_Scorer(job, each, device) for each in distinct.values()]
+
+
+def _fill_cache(job: Job, wanted: Sequence[WeightsOnSet], executor: Executor) -> None:
+    scorers = _distinct_scorers(job, wanted, executor.device)
+    if shards := missing_shards(job, wanted, executor.device):
         executor.run(shards)
     elif wanted:
         log.info("Every feature and fine-tuned episode is already in the cache.")

@@ -12,7 +12,7 @@ from reap_ray.config.schema import Job
 from reap_ray.evaluation.shards import InProcess
 from reap_ray.kinds.assignment import Assignment, StageExecutor
 from reap_ray.kinds.labelling import Labeller, Labelling, Part
-from reap_ray.kinds.platform import SharedPlaces
+from reap_ray.kinds.platform import ShardsLeft, SharedPlaces
 from reap_ray.kinds.trial import Round, TrialProgress, advance
 from reap_ray.training.group import Group
 
@@ -37,7 +37,7 @@ class ThisProcess:
     def require_visible(self, places: SharedPlaces) -> None:
         """There is no other worker."""
 
-    def connect(self) -> None:
+    def connect(self, shards_left: ShardsLeft) -> None:
         """There is nothing to join."""
 
     def wait_for_workers(self, places: SharedPlaces) -> None:

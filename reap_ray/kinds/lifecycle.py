@@ -7,10 +7,11 @@ from reap_ray.common.errors import ReapError, explained
 from reap_ray.common.location import require_writable
 from reap_ray.common.progress import log, progress_to
 from reap_ray.config.schema import Job
+from reap_ray.evaluation.shards import Shard
 from reap_ray.kinds.analyze import run_analysis
 from reap_ray.kinds.healing import heal
 from reap_ray.kinds.platform import Platform
-from reap_ray.kinds.precision_choice import record_auto_precision
+from reap_ray.kinds.precision_choice import choose_auto_precision, record_auto_precision
 from reap_ray.kinds.predict import run_prediction
 from reap_ray.kinds.preflight import PreparedJob, preflight
 from reap_ray.kinds.signals import exit_at_once, until_signalled
@@ -39,13 +40,24 @@ def run_on(platform: Platform, job: Job, *, fresh: bool = False) -> RunFolder:
             mirror.close()
         else:
             log.info(f"Running {job.name} on {prepared.resources}")
-            platform.connect()
+            platform.connect(partial(_shards_left, prepared, platform, fresh))
             if fresh:
                 resuming.move_aside(run)
             _run_to_an_end(prepared, platform, mirror)
             log.info(f"Results are in {run}")
         print_links(prepared.store, mirror.run_id)
     return run
+
+
+def _shards_left(prepared: PreparedJob, platform: Platform, fresh: bool) -> list[Shard] | None:
+    """None if the job has more to do than shards."""
+    job, run, (_, inputs) = prepared.job, prepared.run, prepared.trials[0]
+    resumed = run if run.exists and not fresh else None
+    epochs_trained = resumed.status.epochs_trained if resumed else 0
+    if job.kind not in ("source", "evaluate") or (job.trains and epochs_trained < job.train.epochs):
+        return None
+    settled = choose_auto_precision(resumed, [job], platform).settle(job)
+    return SourceRun(settled, inputs, run, platform.executor(job)).shards_left()
 
 
 def _run_to_an_end(prepared: PreparedJob, platform: Platform, mirror: Mirror) -> None:

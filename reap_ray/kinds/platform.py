@@ -1,14 +1,18 @@
 """What a job needs from the place where it runs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
 from reap_ray.common.location import Location
 from reap_ray.config.schema import Job
+from reap_ray.evaluation.shards import Shard
 from reap_ray.kinds.assignment import StageExecutor
 from reap_ray.kinds.trial import Round
+
+ShardsLeft = Callable[[], Sequence[Shard] | None]
+"""Finds all that a job still has to compute, or gives None if that is more than shards."""
 
 
 @dataclass(frozen=True)
@@ -27,7 +31,7 @@ class Platform(Protocol):
 
     def require_visible(self, places: SharedPlaces) -> None: ...
 
-    def connect(self) -> None:
+    def connect(self, shards_left: ShardsLeft) -> None:
         """Called on the main thread."""
 
     def wait_for_workers(self, places: SharedPlaces) -> None: ...

@@ -8,7 +8,8 @@ from reap_ray.common.figures import png_bytes
 from reap_ray.common.progress import log
 from reap_ray.config.schema import Job
 from reap_ray.evaluation.episode_files import class_summary, episode_table
-from reap_ray.evaluation.scoring import Outcome, WeightsOnSet, score
+from reap_ray.evaluation.scoring import Outcome, WeightsOnSet, missing_shards, score
+from reap_ray.evaluation.shards import Shard
 from reap_ray.kinds.assignment import Assignment, StageExecutor
 from reap_ray.kinds.inputs import Inputs
 from reap_ray.report.plots import confusion_figure
@@ -48,17 +49,8 @@ class SourceRun:
 
     def score(self, scores_val: bool = False) -> Results:
         """The final weights, and after training the starting ones too, on the same episodes."""
-        job, start, final = self.job, self.inputs.backbone, self._final_weights()
-        val_paths = job.data.val_sets if scores_val else []
-        sections = {"results": (final, job.eval.targets), "validation": (final, val_paths)}
-        if job.trains:
-            sections["initial"] = start, job.eval.targets
-            sections["initial_validation"] = start, val_paths
-        wanted = [
-            (section, WeightsOnSet(backbone=backbone, path=path, images=self.inputs.sets[path]))
-            for section, (backbone, paths) in sections.items()
-            for path in paths
-        ]
+        job, final = self.job, self._final_weights()
+        wanted = self._wanted(final, scores_val)
         scored = score(job, [each for _, each in wanted], self.executor)
         rows: dict[str, list[ResultRow]] = {"results": []}
         for (section, _), outcomes in zip(wanted, scored, strict=True):
@@ -71,6 +63,25 @@ class SourceRun:
             rows["results"] = [row.updated(selected_on_target=marked) for row in rows["results"]]
         model = ScoredModel(**final.origin.stored(), image_size=final.architecture.image_size)
         return Results.model_validate(rows | {"model": model, "selected_on_target": marked})
+
+    def shards_left(self) -> list[Shard]:
+        """Of a run that has no training left."""
+        wanted = [each for _, each in self._wanted(self._final_weights(), scores_val=False)]
+        return missing_shards(self.job, wanted, self.executor.device)
+
+    def _wanted(self, final: Backbone, scores_val: bool) -> list[tuple[str, WeightsOnSet]]:
+        """Each with its section of the results."""
+        job, start = self.job, self.inputs.backbone
+        val_paths = job.data.val_sets if scores_val else []
+        sections = {"results": (final, job.eval.targets), "validation": (final, val_paths)}
+        if job.trains:
+            sections["initial"] = start, job.eval.targets
+            sections["initial_validation"] = start, val_paths
+        return [
+            (section, WeightsOnSet(backbone=backbone, path=path, images=self.inputs.sets[path]))
+            for section, (backbone, paths) in sections.items()
+            for path in paths
+        ]
 
     def _final_weights(self) -> Backbone:
         job, inputs, run = self.job, self.inputs, self.run

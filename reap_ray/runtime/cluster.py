@@ -21,7 +21,6 @@ from reap_ray.common.location import Location
 from reap_ray.common.precision import has_fast_bfloat16
 from reap_ray.common.progress import log
 from reap_ray.common.text import duration, redact
-from reap_ray.runtime import ray_internals
 from reap_ray.runtime.resources import Bundle, Capacity, Node, slots
 from reap_ray.runtime.variables import LOOPBACK, cluster_address, configure_process, is_loopback
 
@@ -34,6 +33,8 @@ def connect(plugins: Sequence[Path] = ()) -> None:
     """To the cluster that RAY_ADDRESS names, or else to a new embedded one."""
     if ray.is_initialized():
         return
+    from reap_ray.runtime import ray_internals  # it imports Train, which takes a second
+
     configure_process()
     modules = {"py_modules": [str(path) for path in plugins]} if plugins else None
     if (address := cluster_address()) is None:
@@ -50,6 +51,8 @@ def connect(plugins: Sequence[Path] = ()) -> None:
 
 def _start_embedded(modules: dict[str, list[str]] | None) -> None:
     """On loopback. Its processes inherit the variables for that, and this one drops them again."""
+    from reap_ray.runtime import ray_internals
+
     # Nothing scrapes an embedded Ray's metrics, and gathering them takes CPU from training.
     os.environ.setdefault("RAY_enable_metrics_collection", "0")
     earlier = {name: os.environ.get(name) for name in LOOPBACK}
@@ -155,6 +158,8 @@ def _wait_for_stragglers(bundle: Bundle, hoped_for: int) -> None:
 
 def release_orphaned_resources() -> None:
     """Ray keeps a dead actor's placement groups until the job ends, which would starve retries."""
+    from reap_ray.runtime import ray_internals
+
     for group in ray_internals.orphaned_placement_groups():
         remove_placement_group(group)
 

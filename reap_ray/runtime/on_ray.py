@@ -1,28 +1,31 @@
-"""Ray as the platform of a job: Train for the source stage, and Tune for shards and trials."""
+"""Ray as the platform of a job: Train for the source stage, and Tune for shards and trials.
+
+Those two take a second to import, so they wait until a job needs them.
+"""
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import Self
 
 import ray
 
 from reap_ray.common.errors import InputError
+from reap_ray.common.progress import log
 from reap_ray.common.scratch import scratch_folder
 from reap_ray.config.schema import Job
 from reap_ray.evaluation.shards import Shard
 from reap_ray.kinds.assignment import Assignment, StageExecutor
 from reap_ray.kinds.labelling import Labelling, Part
-from reap_ray.kinds.platform import SharedPlaces
+from reap_ray.kinds.platform import ShardsLeft, SharedPlaces
 from reap_ray.kinds.trial import Round
 from reap_ray.runtime import cluster
 from reap_ray.runtime.resources import Capacity, Plan, gpus_wanted, plan_resources, slots
-from reap_ray.runtime.shard_tuning import run_shards
 from reap_ray.runtime.sharing import job_scratch
-from reap_ray.runtime.trainer import train_on_cluster
-from reap_ray.runtime.trial_tuning import run_round
+from reap_ray.runtime.small_work import is_small, own_threads
 from reap_ray.runtime.variables import cluster_address
 
 
@@ -31,6 +34,7 @@ class OnRay:
 
     def __enter__(self) -> Self:
         self._was_connected = ray.is_initialized()
+        self._is_embedded = not self._was_connected and not cluster_address()
         self._cleanups = ExitStack()
         return self
 
@@ -54,11 +58,19 @@ class OnRay:
         if ray.is_initialized():
             cluster.require_shared(places.folders, places.files)
 
-    def connect(self) -> None:
+    def connect(self, shards_left: ShardsLeft = lambda: None) -> None:
+        left = shards_left() if self._is_embedded else None
+        if left is not None and is_small(left, self.first_plan):
+            log.info("So little is left to compute that this process does it, and starts no Ray.")
+            return
+        for name in ("trainer", "shard_tuning", "trial_tuning"):
+            import_module(f"reap_ray.runtime.{name}")  # before another thread imports MLflow
         cluster.connect(self._plugins)
         self._cleanups.enter_context(scratch_folder(job_scratch()))
 
     def wait_for_workers(self, places: SharedPlaces) -> None:
+        if not ray.is_initialized():
+            return
         plan, first = self.first_plan, self._trials[0]
         needed = plan.worker_bundles if first.trains else [plan.actor]
         if not cluster.capacity().holds(needed):
@@ -74,6 +86,8 @@ class OnRay:
         return self._executor_of(job)
 
     def run_trials(self, trials: Round) -> None:
+        from reap_ray.runtime.trial_tuning import run_round
+
         at_once = self._job.sweep.max_concurrent
         if at_once == "auto":
             at_once = max(1, min(self._fitting(group.jobs[0]) for group in trials.groups))
@@ -83,7 +97,13 @@ class OnRay:
     def _executor_of(self) -> "partial[_OnCluster]":
         """Small enough to send to a trial's actor."""
         is_trial = self._job.kind == "sweep"
-        return partial(_OnCluster, began_with=self._capacity, sharing=self._sharing, trial=is_trial)
+        return partial(
+            _OnCluster,
+            began_with=self._capacity,
+            sharing=self._sharing,
+            trial=is_trial,
+            keeps_small_work=self._is_embedded and not is_trial,
+        )
 
     def _fitting(self, trial: Job) -> int:
         plan = plan_resources(trial, self._capacity, self._sharing)
@@ -98,16 +118,25 @@ class _OnCluster:
     sharing: int
     """How many trials share the cluster."""
     trial: bool
+    keeps_small_work: bool
 
     @property
     def device(self) -> str:
         return self._first_plan().device
 
     def train(self, assignment: Assignment) -> None:
+        from reap_ray.runtime.trainer import train_on_cluster
+
         train_on_cluster(assignment, self._plan)
 
     def run(self, shards: Sequence[Shard]) -> None:
-        plan = self._plan()
+        plan = self._plan() if ray.is_initialized() else self._first_plan()
+        # Without Ray, damage to the cache may still bring more work than was foreseen.
+        if not ray.is_initialized() or (self.keeps_small_work and is_small(shards, plan)):
+            own_threads(plan).run(shards)
+            return
+        from reap_ray.runtime.shard_tuning import run_shards
+
         if self.trial:  # its `scaling.workers` sizes its training; shards take whatever is free
             plan = plan.filling(cluster.capacity())
         run_shards(self.job, plan, shards)

@@ -6,6 +6,11 @@ from reap_ray.common.errors import InputError
 from reap_ray.config.schema import Job
 from reap_ray.kinds.dry_run import plan_lines
 from reap_ray.kinds.lifecycle import run_on
+from reap_ray.kinds.precision_choice import (
+    choose_auto_precision,
+    describe_precisions,
+    precisions_used,
+)
 from reap_ray.kinds.preflight import preflight
 from reap_ray.runs.folder import RunFolder
 from reap_ray.runtime.on_ray import OnRay
@@ -23,6 +28,11 @@ def check_job(job: Job, trial_steps: int = 0) -> Iterator[tuple[str, str]]:
         prepared = preflight(job, platform)
         yield from plan_lines(prepared)
         first, inputs = prepared.trials[0]
+        if prepared.resources and job.kind not in ("analyze", "predict"):
+            resumed = prepared.run if prepared.run.exists else None
+            trials = [trial for trial, _ in prepared.trials]
+            first = choose_auto_precision(resumed, trials, platform).settle(first)
+            yield "Precision", describe_precisions(precisions_used(first))
         if trial_steps and not first.trains:
             raise InputError("--steps times source training, and this job has none.")
         if trial_steps and prepared.resources:
