@@ -52,7 +52,7 @@ def _log(data: Path, details: Details, store: Store, experiment: str, name: str)
     from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
 
     # Text and not `binary`, for which one string that is no base64 would fail a whole request.
-    # The column has no name, so that a table's first one is taken.
+    # The column has no name, since MLflow would otherwise refuse a plain list.
     signature = mlflow.models.ModelSignature(
         Schema([ColSpec("string")]),
         Schema(

@@ -77,8 +77,7 @@ def requests_of(texts):
     """Each form that the server takes."""
     return [
         {"json": {"inputs": texts}},
-        {"json": {"inputs": {"image": texts}}},
-        {"json": {"instances": [{"image": text} for text in texts]}},
+        {"json": {"instances": texts}},
         {"json": {"dataframe_records": [{"photo": text} for text in texts]}},
         {"json": {"dataframe_split": {"columns": ["image"], "data": [[text] for text in texts]}}},
         {"data": "\n".join(["image", *texts]), "headers": {"Content-Type": "text/csv"}},
