@@ -11,7 +11,7 @@ from reap_ray.backbones.sources import load_backbone
 from reap_ray.classifier.assembly import Assembly, Built, plan_folds
 from reap_ray.classifier.candidates import best_of
 from reap_ray.classifier.classifier import Classifier
-from reap_ray.classifier.embedding import find_pool, read_pool, support_features
+from reap_ray.classifier.embedding import find_pool, support_features, with_unlabelled
 from reap_ray.classifier.growing import grow
 from reap_ray.classifier.support import Support
 from reap_ray.common.devices import local_device
@@ -128,7 +128,7 @@ class Adaptation:
             return assembly.tuned(images)
         support = replace(Support.of(images), features=support_features(encoder, images, job.eval))
         if pool:
-            support = support.with_pool(read_pool(encoder, pool, images.pixels, job.eval))
+            support = with_unlabelled(support, pool, encoder, images.pixels, job.eval)
         return assembly.frozen(support)
 
 

@@ -8,7 +8,7 @@ from PIL import Image
 
 from reap_ray.backbones.encoder import Encoder
 from reap_ray.backbones.rounding import at_precision
-from reap_ray.classifier.support import Pool
+from reap_ray.classifier.support import Pool, Support
 from reap_ray.common.devices import explain_out_of_memory
 from reap_ray.common.errors import InputError, name_some
 from reap_ray.common.location import Location
@@ -59,8 +59,17 @@ def find_pool(places: Sequence[str], job: Job) -> list[str]:
     return paths
 
 
+def with_unlabelled(
+    support: Support, paths: list[str], encoder: Encoder, pixels: PixelMapping, config: EvalConfig
+) -> Support:
+    support = support.with_pool(_read_pool(encoder, paths, pixels, config))
+    if not support.pool:
+        log.warning("Every unlabelled image is also a labelled one, so they add nothing.")
+    return support
+
+
 @torch.no_grad()
-def read_pool(
+def _read_pool(
     encoder: Encoder, paths: Sequence[str], pixels: PixelMapping, config: EvalConfig
 ) -> Pool:
     """An unreadable file costs a pool little, so it is only named."""

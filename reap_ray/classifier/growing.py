@@ -6,8 +6,8 @@ from typing import Any
 
 from reap_ray.classifier.assembly import Assembly
 from reap_ray.classifier.classifier import Classifier
-from reap_ray.classifier.embedding import find_pool, read_pool, support_features
-from reap_ray.classifier.labelled import open_as_before, same_class
+from reap_ray.classifier.embedding import find_pool, support_features, with_unlabelled
+from reap_ray.classifier.labelled import lookalikes, open_as_before
 from reap_ray.classifier.support import FILE, Support
 from reap_ray.common.devices import local_device
 from reap_ray.common.errors import InputError, name_some
@@ -51,7 +51,7 @@ def grow(
     elif not pool:
         raise InputError(f"The classifier already has every image in {more}. Give new ones.")
     if pool:
-        support = support.with_pool(read_pool(encoder, pool, earlier._pixels, job.eval))
+        support = with_unlabelled(support, pool, encoder, earlier._pixels, job.eval)
     assembly = Assembly(
         encoder=encoder,
         weights=details["weights"],
@@ -91,7 +91,8 @@ def _new_images(images: ImageSet, known: Support) -> ImageSet:
             f"The classifier has {name_some(moved, 5)} under another class, and keeps both labels. "
             "To correct a label, run `reap adapt` on all the images together."
         )
-    for name in images.classes:
-        if name not in known.counts and (like := same_class(name, list(known.counts))):
-            log.warning(f"'{name}' becomes a class beside '{like}'. If they are one, rename it.")
+    new_classes = [name for name in images.classes if name not in known.counts]
+    if alike := lookalikes(new_classes, list(known.counts)):
+        pairs = name_some(f"'{name}' beside '{like}'" for name, like in alike.items())
+        log.warning(f"Adding the class {pairs}. If they are one class, spell them alike.")
     return replace(images, table=images.table.filter(is_new))

@@ -1,6 +1,7 @@
 """Labelled images for a classifier that exists: their pixels and their classes' names."""
 
 import os
+from collections import Counter
 from collections.abc import Sequence
 from typing import Literal
 
@@ -23,7 +24,8 @@ def open_as_before(
     return images
 
 
-def same_class(name: str, classes: Sequence[str]) -> str | None:
-    """The one class that differs from `name` only in case, spaces or formatting."""
-    alike = [each for each in classes if plain_name(each) == plain_name(name)]
-    return alike[0] if len(alike) == 1 else None
+def lookalikes(names: Sequence[str], classes: Sequence[str]) -> dict[str, str]:
+    """For each name that has one, the only class that differs from it just in formatting."""
+    spellings = Counter(map(plain_name, classes))
+    by_plain = {plain_name(each): each for each in classes}
+    return {name: by_plain[plain_name(name)] for name in names if spellings[plain_name(name)] == 1}

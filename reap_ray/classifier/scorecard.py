@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from reap_ray.classifier.intervals import balanced, wilson
-from reap_ray.classifier.labelled import same_class
+from reap_ray.classifier.labelled import lookalikes
 from reap_ray.classifier.support import Support
 from reap_ray.common.errors import InputError, name_some
 from reap_ray.common.progress import Progress, log
@@ -124,17 +124,18 @@ def _matched_classes(images: ImageSet, classes: list[str]) -> dict[str, str]:
     """From the set's names to the classifier's."""
     # A set that has both 'a' and 'A' means two classes by them.
     absent = [name for name in classes if name not in images.counts]
-    found = {name: name if name in classes else same_class(name, absent) for name in images.counts}
-    if not any(found.values()):
+    found = lookalikes(images.classes, absent) | {n: n for n in images.classes if n in classes}
+    if not found:
         raise InputError(
             f"The images' classes ({name_some(images.classes)}) and the classifier's "
             f"({name_some(classes)}) have no name in common. Rename the images' classes."
         )
-    return {name: known for name, known in found.items() if known}
+    return found
 
 
 def _predictions(classifier: "Classifier", images: ImageSet) -> tuple[list[str], list[float]]:
-    progress, labels, confidences = Progress("Scoring", len(images)), [], []
+    labels: list[str] = []
+    progress, confidences = Progress("Scoring", len(images)), []
     for _, outcome in classifier.stream(map(images.encoded, range(len(images)))):
         if isinstance(outcome, InputError):
             raise InputError(f"Cannot read {images.table['name'][len(labels)]}: {outcome}.")

@@ -80,9 +80,9 @@ def test_a_copy_does_not_vouch_for_its_original():
 
 
 def test_the_estimate_is_nearly_unbiased_and_its_interval_covers():
-    test, errors, uncorrected, covered = cloud([200] * 6), [], [], []
+    test, errors, uncorrected, covered = cloud([1000] * 6, gap=3.5), [], [], []
     for _ in range(200):
-        built = build(support_of(*cloud([3] * 6)))
+        built = build(support_of(*cloud([2] * 6, gap=3.5)))
         truth, held_out = accuracy_of(built, *test), built.classifier.details["held_out"]
         errors.append(held_out["accuracy"] - truth)
         uncorrected.append(100 * built.trial.right.mean() - truth)
