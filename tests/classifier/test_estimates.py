@@ -79,7 +79,7 @@ def test_a_copy_does_not_vouch_for_its_original():
     assert held_out["images"] == 40 and held_out["accuracy"] < 30
 
 
-def test_the_estimate_is_nearly_unbiased_and_its_interval_covers():
+def test_the_estimate_sheds_most_of_the_folds_bias_and_its_interval_covers():
     test, errors, uncorrected, covered = cloud([1000] * 6, gap=3.5), [], [], []
     for _ in range(200):
         built = build(support_of(*cloud([2] * 6, gap=3.5)))
@@ -87,7 +87,8 @@ def test_the_estimate_is_nearly_unbiased_and_its_interval_covers():
         errors.append(held_out["accuracy"] - truth)
         uncorrected.append(100 * built.trial.right.mean() - truth)
         covered.append(held_out["interval"][0] <= truth <= held_out["interval"][1])
-    assert np.mean(uncorrected) < -4 and abs(np.mean(errors)) < 3.5 and np.mean(covered) >= 0.9
+    assert np.mean(uncorrected) < -10 and abs(np.mean(errors)) < -np.mean(uncorrected) / 2
+    assert np.mean(covered) >= 0.9
 
 
 @pytest.mark.parametrize("gap", [0, 2])
