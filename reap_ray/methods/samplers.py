@@ -12,7 +12,7 @@ from reap_ray.common.progress import log
 
 
 class Sampler(Protocol):
-    """It is pickled for the decoding processes, and a resume asks it for any step first."""
+    """A resume asks it for any step first."""
 
     steps_per_epoch: int
 
