@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from reap_ray.cli.arguments import WEIGHTS_HELP, Overrides, default_job, read_backbone
+from reap_ray.common.allocator import keep_freed_memory
 from reap_ray.common.errors import name_some
 from reap_ray.common.progress import log
 
@@ -42,6 +43,7 @@ def adapt(
     from reap_ray.data.overview import what_was_read
 
     require_unused(Location.of(out))
+    keep_freed_memory()
     classifier = Adaptation(
         support=support,
         weights=weights or [],

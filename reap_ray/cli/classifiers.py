@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from reap_ray.cli.arguments import Overrides, default_job
+from reap_ray.common.allocator import keep_freed_memory
 from reap_ray.common.errors import InputError
 from reap_ray.common.progress import log
 from reap_ray.common.text import redact, spreadsheet_text
@@ -136,4 +137,5 @@ def _load(folder: str, device: str, precision: str | None) -> "Classifier":
     from reap_ray.classifier.classifier import Classifier
     from reap_ray.common.devices import local_device
 
+    keep_freed_memory()
     return Classifier.load(folder, device=local_device(device).type, precision=precision)

@@ -10,6 +10,7 @@ from reap_ray.common.location import Location
 from reap_ray.common.text import slug
 from reap_ray.config.recipe import flatten
 from reap_ray.config.schema import Job
+from reap_ray.runs.auto_precision import AutoPrecision
 from reap_ray.runs.description import Description
 from reap_ray.runs.folder import RunFolder
 from reap_ray.runs.results import ResultRow
@@ -43,6 +44,13 @@ def tags(job: Job, described: Description) -> dict[str, str]:
     for name, summary in described.data.items():
         found |= {f"data.{slug(name)}.{key}": value for key, value in summary.stored().items()}
     return {key: as_text(value) for key, value in found.items() if value is not None}
+
+
+def precision_tags(described: Description) -> dict[str, str]:
+    """What `auto` stands for in the params."""
+    auto = described.auto_precision
+    meanings = auto.stored() if isinstance(auto, AutoPrecision) else {}
+    return {f"reap.auto_precision.{work}": precision for work, precision in meanings.items()}
 
 
 def final_metrics(run: RunFolder) -> dict[str, float]:

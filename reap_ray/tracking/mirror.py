@@ -191,6 +191,7 @@ def _conclude(client: MlflowClient, tracked: Run, run: RunFolder, status: Status
     for file, path in entries.artifacts(run):
         _upload(client, run_id, file, path)
     tags = {"reap.state": state, _DELIVERED: repr(status.updated)}
+    tags |= entries.precision_tags(run.description)
     if status.error or "reap.error" in tracked.data.tags:
         tags["reap.error"] = entries.as_text(status.error or "")
     client.log_batch(run_id, tags=[RunTag(*pair) for pair in tags.items()])

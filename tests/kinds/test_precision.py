@@ -67,13 +67,15 @@ def test_rounded_features_are_close_and_ignore_their_batch(backbone, target, rea
         rounded.to_backbone(backbone.origin)
 
 
-def test_a_run_keeps_its_precision_on_another_machine(run_here, make_job, caplog):
+def test_a_run_keeps_its_precision_on_another_machine(run_here, make_job, tracked, caplog):
     run = run_here(make_job({"train.epochs": 2, "name": "whole"}), Machine(is_fast=True))
     run_here(make_job(), Machine(is_fast=True))
     assert "slower" not in caplog.text
     moved = run_here(make_job({"train.epochs": 2}), Machine(is_fast=False))
     assert "slower than float32 here" in caplog.text
     assert moved.read("run")["auto_precision"] == BFLOAT16
+    tags = [each.data.tags["reap.auto_precision.training"] for each in tracked(make_job())[1]]
+    assert tags == ["bfloat16"] * 2
     assert moved.read_job().train.precision == "auto"
     assert moved.results.results[0].precision == "bfloat16"
     assert same_tensors(*(Backbone.read(each.weights).tensors for each in (run, moved)))
