@@ -2,50 +2,68 @@
 
 import argparse
 import json
-import multiprocessing
 import sys
-from concurrent.futures import ProcessPoolExecutor
+import time
+import traceback
 from importlib import import_module
 
-from benchmarks.timing import Options
+import torch
+
+from benchmarks.markdown import describe_machine, markdown_table
+from benchmarks.timing import FIRST_RELEASE, Options, own_process
 
 NAMES = (
     "source_step",
+    "features",
     "finetune",
     "episodes",
-    "ray_epoch",
+    "commands",
     "decoding",
     "decoder_start",
-    "pack_memory",
     "startup",
-    "onnx_latency",
 )
+ON_REQUEST = ("ray_epoch", "pack_memory", "onnx_latency")
+
+
+def _parse() -> argparse.Namespace:
+    parser, every = argparse.ArgumentParser(prog="make bench ARGS="), (*NAMES, *ON_REQUEST)
+    parser.add_argument("--only", nargs="+", choices=every, default=NAMES)
+    parser.add_argument(
+        "--all", action="store_const", const=every, dest="only", help=f"add {', '.join(ON_REQUEST)}"
+    )
+    parser.add_argument("--rounds", type=int, default=3, help="interleaved runs of each case")
+    parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
+    parser.add_argument(
+        "--release", default=FIRST_RELEASE, help="a folder or git revision to time commands against"
+    )
+    parser.add_argument("--json", action="store_true", help="print JSON on standard output")
+    arguments = parser.parse_args()
+    if arguments.rounds < 1:
+        parser.error("--rounds must be at least 1")
+    return arguments
 
 
 def main() -> None:
-    import torch
-
-    parser = argparse.ArgumentParser(prog="make bench ARGS=")
-    parser.add_argument("--only", nargs="+", choices=NAMES, default=NAMES)
-    parser.add_argument("--rounds", type=int, default=3, help="interleaved runs of each case")
-    parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
-    parser.add_argument("--json", action="store_true", help="print JSON on standard output")
-    arguments = parser.parse_args()
-    options, results = Options(arguments.device, arguments.rounds), {}
+    arguments, results = _parse(), {}
+    options = Options(arguments.device, arguments.rounds, arguments.release)
+    out, machine = sys.stderr if arguments.json else sys.stdout, describe_machine(options.device)
+    print(machine, file=out, flush=True)
     for name in arguments.only:
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-            results[name] = pool.submit(import_module(f"benchmarks.{name}").run, options).result()
-        lines = [
-            "  "
-            + ", ".join(
-                f"{k} {v:.4g}" if isinstance(v, float) else f"{k} {v}" for k, v in r.items()
-            )
-            for r in results[name]
-        ]
-        print(name, *lines, sep="\n", file=sys.stderr if arguments.json else sys.stdout, flush=True)
+        module, started = import_module(f"benchmarks.{name}"), time.monotonic()
+        try:
+            with own_process() as process:
+                results[name] = process.submit(module.run, options).result()
+        except Exception:  # the others still run
+            traceback.print_exc()
+            continue
+        heading = f"## `{name}` ({time.monotonic() - started:.0f} s)"
+        parts = ("", heading, "", module.__doc__, "", markdown_table(results[name]))
+        print(*parts, sep="\n", file=out, flush=True)
     if arguments.json:
-        machine = {"torch": torch.__version__, "threads": torch.get_num_threads(), **vars(options)}
-        print(json.dumps({"machine": machine, **results}, indent=1))
+        facts = {"torch": torch.__version__, "threads": torch.get_num_threads(), **vars(options)}
+        print(json.dumps({"machine": {"description": machine, **facts}, **results}, indent=1))
+    if failed := [name for name in arguments.only if name not in results]:
+        sys.exit(f"These benchmarks failed: {', '.join(failed)}")
 
 
 if __name__ == "__main__":

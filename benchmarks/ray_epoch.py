@@ -9,6 +9,7 @@ import torch
 from benchmarks.fixtures import vit_small, write_photos
 from benchmarks.timing import Options, Result, compare
 from reap_ray import open_images
+from reap_ray.common.allocator import keep_freed_memory
 from reap_ray.config.loading import with_values
 from reap_ray.config.schema import Job
 from reap_ray.runtime.runner import run_job
@@ -19,6 +20,7 @@ from reap_ray.training.step import Stepper
 
 
 def _bare_rate(job: Job, options: Options) -> float:
+    keep_freed_memory()  # as a training worker does
     group = Group(torch.device(options.device))
     take_step = Stepper(TrainState.fresh(vit_small(), job, 8, group.device), job, group)
     batch = SourceBatches(open_images(job.data.source), job, 224, group)[0]

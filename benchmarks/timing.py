@@ -1,8 +1,10 @@
 """Interleaved runs, so that a machine's drift falls on every case alike."""
 
+import multiprocessing
 import time
 from collections.abc import Callable, Mapping
-from contextlib import suppress
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
@@ -13,12 +15,16 @@ import torch
 from reap_ray.common.devices import peak_memory_bytes
 
 Result = dict[str, Any]
+Case = Callable[[], object]
+FIRST_RELEASE = "b0ab185"
+_built: list[Case] = []
 
 
 @dataclass(frozen=True)
 class Options:
     device: str
     rounds: int
+    release: str = FIRST_RELEASE
 
 
 def peak_gb(device: str) -> float:
@@ -50,8 +56,38 @@ def compare(
     rounds = [
         [_measure(case, options.device) for case in cases.values()] for _ in range(options.rounds)
     ]
+    return _summarise(list(cases), rounds)
+
+
+def own_process() -> ProcessPoolExecutor:
+    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+
+
+def compare_apart(builders: Mapping[str, Callable[[], Case]], options: Options) -> list[Result]:
+    """`compare`, with each case built in a process of its own, which has its own allocator."""
+    with ExitStack() as stack:
+        processes = [stack.enter_context(own_process()) for _ in builders]
+        pairs = zip(processes, builders.values(), strict=True)
+        for building in [process.submit(_build, builder) for process, builder in pairs]:
+            building.result()
+        _, *rounds = (
+            [process.submit(_measure_built, options.device).result() for process in processes]
+            for _ in range(1 + options.rounds)
+        )
+    return _summarise(list(builders), rounds)
+
+
+def _build(builder: Callable[[], Case]) -> None:
+    _built.append(builder())
+
+
+def _measure_built(device: str) -> tuple[float, float]:
+    return _measure(_built[0], device)
+
+
+def _summarise(names: list[str], rounds: list[list[tuple[float, float]]]) -> list[Result]:
     results = []
-    for place, name in enumerate(cases):
+    for place, name in enumerate(names):
         ratios = [each[0][0] / each[place][0] for each in rounds]
         results.append(
             {
