@@ -1,9 +1,18 @@
 #!/usr/bin/env -S reap run
-# The most accurate settings without training, chosen on development domains (docs/results.md).
-# They are not the paper's. Add eval.imbalance=2 to make the queries uneven, as real ones are.
+# The most accurate settings without source training, chosen on development domains
+# (docs/results.md). They are not the paper's. Add eval.imbalance=2 to make the queries uneven,
+# as real ones are, or eval.settings=finetune to tune in each episode (docs/finetuning.md).
 extends: evaluate.yaml
 eval:
   readout: layers
   views: wide
   head: ridge
   settings: [frozen, frozen-transductive]
+finetune:
+  trains: lora
+  blocks: 4
+  loss: leave-one-out
+  steps: 8
+  batch_size: 25
+  registers: 0
+  augment: false

@@ -2,7 +2,7 @@
 
 import os
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor, nn
@@ -23,6 +23,16 @@ class Stage(NamedTuple):
     patches: Tensor
     """[batch, n, width]: the patch tokens, or the cells of a feature map."""
     name: str
+
+
+class Readable(Protocol):
+    """What a readout needs of an encoder."""
+
+    def arithmetic(self) -> AbstractContextManager[object]: ...
+
+    def __call__(self, images: Tensor, extra: Tensor | None, /) -> Tensor: ...
+
+    def stages(self, images: Tensor, count: int, extra: Tensor | None, /) -> list[Stage]: ...
 
 
 def evenly_spaced(total: int, count: int) -> list[int]:

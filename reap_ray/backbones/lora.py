@@ -51,6 +51,17 @@ def lora_parameters(module: nn.Module) -> list[nn.Parameter]:
     return [each for name, each in module.named_parameters() if name.endswith((_DOWN, _UP))]
 
 
+@torch.no_grad()
+def fold_lora(module: nn.Module) -> None:
+    """Turns each adapted layer into a plain, frozen one, which has a weight of its own."""
+    for name, layer in list(module.named_modules()):
+        if isinstance(layer, LoraLinear):
+            weight = layer.weight + layer.lora_up @ layer.lora_down
+            plain = nn.Linear(weight.shape[1], weight.shape[0], device="meta")
+            plain.weight, plain.bias = nn.Parameter(weight, requires_grad=False), layer.bias
+            module.set_submodule(name, plain)
+
+
 def merge_lora(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
     """A state dict with each adapter added into its weight, as stock timm names and loads it."""
     merged = dict(tensors)

@@ -51,17 +51,25 @@ class TokenEncoder(Encoder):
         return self.features(_joined(self.embed(images), extra))
 
     def stages(self, images: Tensor, count: int, extra: Tensor | None = None) -> list[Stage]:
-        tokens, depth = _joined(self.embed(images), extra), self.architecture.depth
-        patches = slice(self.prefix_length, self.prefix_length + self.architecture.grid**2)
-        stages, done = [], 0
-        for index in evenly_spaced(depth, count):
-            tokens, done = self.run_blocks(tokens, range(done, index + 1), whole=True), index + 1
-            # A model that normalises only after pooling has no final norm to use.
-            is_final = done == depth and not isinstance(self.vit.norm, nn.Identity)
-            normed = self.vit.norm(tokens) if is_final else F.layer_norm(tokens, tokens.shape[-1:])
-            summary = normed[:, 0] if self.has_cls else normed[:, patches].mean(dim=1)
-            stages.append(Stage(summary.float(), normed[:, patches].float(), f"block {done}"))
+        return self.stages_after(0, _joined(self.embed(images), extra), count)
+
+    def stages_after(self, done: int, tokens: Tensor, count: int) -> list[Stage]:
+        """Those of the `count` stages that lie beyond the `done` blocks that made `tokens`."""
+        stages = []
+        for index in evenly_spaced(self.architecture.depth, count):
+            if index >= done:
+                tokens = self.run_blocks(tokens, range(done, index + 1), whole=True)
+                done = index + 1
+                stages.append(self.stage(tokens, done))
         return [*stages[:-1], stages[-1]._replace(summary=self.pool(tokens))]
+
+    def stage(self, tokens: Tensor, done: int) -> Stage:
+        # A model that normalises only after pooling has no final norm to use.
+        is_final = done == self.architecture.depth and not isinstance(self.vit.norm, nn.Identity)
+        normed = self.vit.norm(tokens) if is_final else F.layer_norm(tokens, tokens.shape[-1:])
+        patches = normed[:, self.prefix_length : self.prefix_length + self.architecture.grid**2]
+        summary = normed[:, 0] if self.has_cls else patches.mean(dim=1)
+        return Stage(summary.float(), patches.float(), f"block {done}")
 
     def embed(self, images: Tensor) -> Tensor:
         """The first block's input, [batch, prefix + patches, width]."""

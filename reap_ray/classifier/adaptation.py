@@ -16,7 +16,7 @@ from reap_ray.classifier.growing import grow
 from reap_ray.classifier.support import Support
 from reap_ray.common.devices import local_device
 from reap_ray.common.errors import InputError
-from reap_ray.config.loading import with_values
+from reap_ray.config.loading import load_job, with_values
 from reap_ray.config.schema import Job
 from reap_ray.config.unused_keys import warn_of_unused_keys
 from reap_ray.data.image_set import ImageSet
@@ -28,6 +28,8 @@ from reap_ray.runs.auto_precision import settled_here
 Place = str | os.PathLike[str]
 ACCURATE = {"eval.readout": "layers", "eval.views": "wide", "eval.head": "ridge"}
 """As in jobs/accurate.yaml."""
+_PAPERS_TUNING = {"registers", "register_kind", "register_init", "register_lr"}
+_PAPERS_TUNING |= {"head_lr", "backbone_lr", "views"}
 
 
 def adapt(
@@ -133,12 +135,12 @@ class Adaptation:
 
 
 def adaptation_job(settings: Iterable[tuple[str, Any]], weights: str, finetune: bool) -> Job:
-    """The most accurate settings, unless the user names one of the paper's heads."""
+    """The most accurate settings, unless the user names the paper's head or fine-tuning."""
     own = list(settings)
     chosen = [*own, ("backbone.weights", weights)]
     if finetune:
         chosen.append(("eval.settings", "finetune"))
-    job = with_values(Job(), [*ACCURATE.items(), *chosen])
+    job = with_values(Job(), [*ACCURATE.items(), *_tuning_under(own), *chosen])
     if job.eval.settings not in (["frozen"], ["finetune"]):
         raise InputError(
             "A classifier labels each image alone. Set eval.settings to frozen or to finetune."
@@ -156,6 +158,15 @@ def adaptation_job(settings: Iterable[tuple[str, Any]], weights: str, finetune: 
         job = with_values(Job(), chosen)
     warn_of_unused_keys([key for key, _ in own], job, "adapt")
     return job
+
+
+def _tuning_under(own: list[tuple[str, Any]]) -> list[tuple[str, Any]]:
+    """The `accurate` job's, unless `own` adjusts the paper's and names no key that selects it."""
+    best = load_job("accurate").finetune.model_dump(exclude_defaults=True)
+    named = {key.removeprefix("finetune.") for key, _ in own if key.startswith("finetune.")}
+    named |= {name for key, names in own if key == "finetune" for name in names or ()}
+    selects = named & (best.keys() - {"steps", "registers"})
+    return [] if named & _PAPERS_TUNING and not selects else [("finetune", best)]
 
 
 def open_support(path: str | os.PathLike[str], job: Job) -> ImageSet:

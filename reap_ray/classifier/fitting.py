@@ -10,7 +10,7 @@ from reap_ray.classifier.boundary import Boundary
 from reap_ray.classifier.model import Model
 from reap_ray.classifier.support import Support
 from reap_ray.common.draws import Draws
-from reap_ray.common.progress import Progress
+from reap_ray.common.progress import Progress, log
 from reap_ray.config.schema import Job
 from reap_ray.data.image_set import ImageSet
 from reap_ray.evaluation.finetune import FineTuner
@@ -43,10 +43,12 @@ class Fitter(ABC):
         features: Features,
         indices: Tensor,
         head: FittedHead | None = None,
+        blend: Blend | None = None,
     ) -> Model:
         support, labels = features.values[None], self._labels[indices].to(encoder.device)
         self.parts = features.parts
-        blend = Blend.fit(support, labels, features.parts) if features.is_layered else None
+        if features.is_layered and not blend:
+            blend = Blend.fit(support, labels, features.parts)
         points = blend(support) if blend else support
         pool = blend(self._pool) if blend and self._pool is not None else self._pool
         return Model(
@@ -83,6 +85,8 @@ class TuningFitter(Fitter):
     def __init__(self, encoder: Encoder, images: ImageSet, job: Job, fits: int) -> None:
         super().__init__(torch.from_numpy(images.labels), job)
         self._tuner = FineTuner(encoder, images, job)
+        if not self._tuner.can_learn_from(self._labels):
+            log.warning("Nothing is fine-tuned, since that needs a class with two images.")
         self._draws = Draws.for_rows(torch.zeros(1), job.seed)
         self._progress = Progress(
             "Fine-tuning and cross-validating: step", fits * job.finetune.steps
@@ -92,8 +96,9 @@ class TuningFitter(Fitter):
         tuner, labels = self._tuner, self._labels[indices]
         tuned = tuner.tune(indices[None], labels, self._ways, self._draws, self._progress)
         features = tuner.features(tuned.encoder, tuned.registers, indices[None])
-        head = tuned.head if tuner.trains_the_head else None
-        return self._model(tuned.encoder, tuned.registers, features, indices, head)
+        head = tuner.trained_head(tuned)
+        blend = tuned.blend_of(features, labels.to(tuned.encoder.device))
+        return self._model(tuned.encoder, tuned.registers, features, indices, head, blend)
 
     def features(self, model: Model, indices: Tensor) -> Features:
         return self._tuner.features(model.encoder, model.registers, indices[None])

@@ -13,6 +13,7 @@ from reap_ray.config.loading import FIELDS
 from reap_ray.config.recipe import flatten
 from reap_ray.config.roles import GROWS, Role
 from reap_ray.config.schema import Job
+from reap_ray.config.settings import Setting
 
 # Never extend this.
 _FORMAT_1 = {
@@ -90,10 +91,13 @@ def recipe_differences(before: Mapping[str, Any], after: Mapping[str, Any]) -> l
     def value(recipe: Mapping[str, Any], key: str) -> Any:
         return recipe.get(key, FIELDS[key].default if key in FIELDS else None)
 
+    settings = [*value(before, "eval.settings"), *value(after, "eval.settings")]
+    tunes = any(Setting(each).tunes for each in settings)
     return [
         f"{key}: {value(before, key)} -> {value(after, key)}"
         for key in dict.fromkeys([*before, *after])
         if value(before, key) != value(after, key) and not (key in FIELDS and grows(key))
+        if tunes or not key.startswith("finetune.")
     ]
 
 

@@ -16,6 +16,7 @@ LIMITS = {
     "finetune.shard_size": 1_000_000,
     "finetune.steps": 100_000,
     "finetune.registers": 4096,
+    "finetune.lora_rank": 4096,
     "scaling.workers": 10_000,
     "scaling.max_gpus": 10_000,
     "scaling.decode_workers": 256,

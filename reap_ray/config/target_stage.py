@@ -50,7 +50,19 @@ class FinetuneConfig(Section):
     episodes: Scores[Grows[PositiveInt]] = 600
     """Episodes of the fine-tuned settings."""
     steps: Scores[NonNegativeInt] = 10
-    """Full-batch Adam steps on the support set."""
+    """Passes over the support set. Each is one Adam step, unless `batch_size` splits it."""
+    batch_size: Scores[PositiveInt | None] = None
+    """The most support images in one Adam step. Null: all."""
+    loss: Scores[Literal["classifier", "prototypes", "leave-one-out"]] = "classifier"
+    """Against a classifier that trains too, the support's class means, or ridge on the others."""
+    trains: Scores[Literal["all", "norms", "lora"]] = "all"
+    """In the backbone: every weight, the norms' scales and shifts, or adapters on attention."""
+    blocks: Scores[PositiveInt | None] = None
+    """Only this many last blocks of a ViT train. Null: the whole backbone."""
+    lora_rank: Scores[PositiveInt] = 8
+    """Rank of the adapters."""
+    adapter_lr: Scores[NonNegativeFloat] = 7e-4
+    """Rate of the backbone when it trains `lora` or `norms`."""
     registers: Scores[NonNegativeInt] = 16
     """Tokens added for the episode."""
     register_kind: Scores[Literal["learnable", "random"]] = "learnable"
@@ -62,7 +74,9 @@ class FinetuneConfig(Section):
     head_lr: Scores[NonNegativeFloat] = 3e-4
     """Rate of the episode's classifier."""
     backbone_lr: Scores[NonNegativeFloat] = 1e-6
-    """Rate of the backbone; 0 freezes it."""
+    """Rate of the backbone when it trains `all`; 0 freezes it."""
+    augment: Scores[bool] = True
+    """Train on random crops and colours. False: on each of `eval.views` in turn."""
     views: Scores[PositiveInt | None] = None
     """Augmented views per support image, used in turn. Null: new in each step."""
     episodes_per_batch: Scores[PositiveInt] = 1
@@ -74,10 +88,13 @@ class FinetuneConfig(Section):
     shard_size: Operates[PositiveInt] = 10
     """Episodes per stored unit of work."""
 
+    @property
+    def weights_lr(self) -> float:
+        return self.backbone_lr if self.trains == "all" else self.adapter_lr
+
     @model_validator(mode="after")
     def _sharing_needs_a_frozen_backbone(self) -> Self:
-        if self.backbone_lr and self.episodes_per_batch > 1:
-            raise ValueError(
-                "episodes_per_batch needs a frozen backbone; set finetune.backbone_lr=0"
-            )
+        if self.weights_lr and self.episodes_per_batch > 1:
+            rate = "backbone_lr" if self.trains == "all" else "adapter_lr"
+            raise ValueError(f"episodes_per_batch needs a frozen backbone; set finetune.{rate}=0")
         return self

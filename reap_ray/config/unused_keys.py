@@ -49,6 +49,25 @@ _FINETUNE_DETAILS = [
         lambda job: job.finetune.register_kind == "learnable",
         "Set finetune.register_kind=learnable.",
     ),
+    _Condition(
+        "finetune.head_lr",
+        lambda job: job.finetune.loss == "classifier",
+        "Set finetune.loss=classifier.",
+    ),
+    _Condition(
+        "finetune.backbone_lr",
+        lambda job: job.finetune.trains == "all",
+        "Set finetune.adapter_lr instead, or finetune.trains=all.",
+    ),
+    _Condition(
+        "finetune.adapter_lr",
+        lambda job: job.finetune.trains != "all",
+        "Set finetune.trains to lora or norms.",
+    ),
+    _Condition(
+        "finetune.lora_rank", lambda job: job.finetune.trains == "lora", "Set finetune.trains=lora."
+    ),
+    _Condition("finetune.views", lambda job: job.finetune.augment, "Set finetune.augment=true."),
 ]
 # The first condition that fails gives the remedy, so the widest come first.
 _OF_ONE_RUN = [

@@ -4,7 +4,7 @@ import torch
 
 from reap_ray.backbones.backbone import Backbone
 from reap_ray.config.schema import Job
-from reap_ray.evaluation.finetune import check_registers
+from reap_ray.evaluation.tuned_weights import check_tunable
 from reap_ray.heads.interface import Task
 from reap_ray.heads.prototypes import NearestMean
 from reap_ray.heads.registry import HEADS, load_head
@@ -18,7 +18,7 @@ def check_head(job: Job) -> None:
 def check_target_stage(job: Job, backbone: Backbone) -> list[str]:
     """Refuses what cannot work with this backbone, and returns warnings."""
     if any(setting.tunes for setting in job.eval.settings):
-        check_registers(job, backbone.architecture.has_tokens)
+        check_tunable(job, backbone.architecture)
     head, settings = load_head(job.eval), job.eval.settings
     transductive = any(setting.transductive for setting in settings)
     if head.needs_unlabelled and not transductive:

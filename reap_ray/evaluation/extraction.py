@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from reap_ray.backbones.encoder import Encoder
+from reap_ray.backbones.encoder import Encoder, Readable
 from reap_ray.common.devices import explain_out_of_memory
 from reap_ray.config.target_stage import EvalConfig
 from reap_ray.data.batches import prefetched
@@ -30,7 +30,7 @@ def averaged(by_view: Sequence[Features]) -> Features:
 
 
 def read_views(
-    encoder: Encoder, pixels: Sequence[Tensor], readout: str, registers: Tensor | None = None
+    encoder: Readable, pixels: Sequence[Tensor], readout: str, registers: Tensor | None = None
 ) -> Features:
     """The mean over the views of one batch."""
     return averaged([READOUTS[readout](encoder, view, registers) for view in pixels])

@@ -1,62 +1,71 @@
-"""Fine-tuning on a support set: registers, a classifier and, at its own rate, the backbone."""
+"""Fine-tuning on a support set: any of registers, a classifier and the backbone's weights."""
 
-import copy
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import islice
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from reap_ray.backbones.encoder import Encoder
-from reap_ray.common.devices import autocast, explain_out_of_memory
+from reap_ray.backbones.lora import fold_lora
+from reap_ray.backbones.split import Split
+from reap_ray.common.devices import explain_out_of_memory
 from reap_ray.common.draws import Draws
-from reap_ray.common.errors import InputError, ReapError
+from reap_ray.common.errors import ReapError
 from reap_ray.common.progress import Progress
 from reap_ray.config.schema import Job
 from reap_ray.config.settings import Setting
 from reap_ray.data.image_set import ImageSet
-from reap_ray.evaluation.augmentations import CLEAN, Augmentations
+from reap_ray.evaluation.augmentations import Sight
 from reap_ray.evaluation.episodes import Episodes
-from reap_ray.evaluation.extraction import load_views, read_views
-from reap_ray.evaluation.frozen import blended
-from reap_ray.evaluation.readouts import Features
-from reap_ray.evaluation.views import VIEWS
+from reap_ray.evaluation.extraction import read_views
+from reap_ray.evaluation.readouts import READOUTS, Features
+from reap_ray.evaluation.tuned_weights import check_tunable, trainable_copy
+from reap_ray.evaluation.tuning_feed import Feed
+from reap_ray.evaluation.tuning_losses import ClassifierLoss, MicroBatch, SupportLoss
+from reap_ray.evaluation.tuning_registers import random_registers, start_registers
+from reap_ray.evaluation.views import CENTRE, VIEWS, View
+from reap_ray.heads.blend import Blend
 from reap_ray.heads.interface import Task
 from reap_ray.heads.prototypes import Centred, NearestMean, Prototypes
 from reap_ray.heads.registry import load_head
-
-_JITTER = 0.003  # of the starting token's scale: enough to tell the registers apart
 
 
 @dataclass(frozen=True)
 class Tuned:
     encoder: Encoder
     registers: Tensor  # [E, count, width]; none are left of random ones
-    head: Prototypes
+    head: Prototypes | None = None
+    """The classifier, if the loss trained one."""
+    blend: Blend | None = None
+    """What the support chose before tuning, if the loss was measured under it."""
 
-
-def check_registers(job: Job, takes_registers: bool) -> None:
-    if job.finetune.registers and not takes_registers:
-        raise InputError(
-            f"{job.backbone.weights} is not a ViT that takes extra tokens, so fine-tuning cannot "
-            "give it registers. Set finetune.registers=0."
-        )
+    def blend_of(self, support: Features, labels: Tensor) -> Blend | None:
+        """For the tuned features. Chosen anew, it would favour the parts that learned them."""
+        values = support.values.unflatten(0, (len(self.registers), -1))
+        if self.blend:
+            return replace(self.blend, centre=values.mean(dim=1, keepdim=True))
+        return Blend.fit(values, labels, support.parts) if support.is_layered else None
 
 
 class FineTuner:
     """Tunes E episodes at once. They share nothing that changes, and `encoder` never does."""
 
-    def __init__(self, encoder: Encoder, images: ImageSet, job: Job) -> None:
-        check_registers(job, encoder.takes_registers)
-        self._encoder, self._images = encoder.requires_grad_(False), images
-        self._job, self._config = job, job.finetune
-        self._augmentations = Augmentations(images, encoder.image_size, job.seed)
-        self._head = load_head(job.eval)
-        # The loss is always that of class means of the final feature.
+    def __init__(self, encoder: Encoder, images: ImageSet, job: Job, threads: int = 1) -> None:
+        check_tunable(job, encoder.architecture)
+        self._encoder, self._job, self._config = encoder.requires_grad_(False), job, job.finetune
+        self._feed, self._head = Feed(encoder, images, job, threads), load_head(job.eval)
         self._means = self._head if isinstance(self._head, NearestMean) else Centred()
-        self.trains_the_head = self._means is self._head and job.eval.readout == "cls"
-        """Otherwise the job's head is fitted afterwards, to the tuned features."""
+        self._keeps_its_classifier = self._means is self._head and job.eval.readout == "cls"
+
+    def trained_head(self, tuned: Tuned) -> Prototypes | None:
+        """None if the job's head has yet to be fitted to the tuned features."""
+        return tuned.head if self._keeps_its_classifier else None
+
+    def can_learn_from(self, labels: Tensor) -> bool:
+        return self._config.loss == "classifier" or bool(labels.bincount().max() > 1)
 
     def predict(self, episodes: Episodes, settings: list[Setting]) -> dict[Setting, Tensor]:
         """Each setting's predicted ways, [E, queries], from one round of tuning."""
@@ -73,13 +82,12 @@ class FineTuner:
             query=query.values.unflatten(0, episodes.query.shape),
             ways=ways,
         )
-        task, predictions = blended(task, support.parts), {}
+        if blend := tuned.blend_of(support, labels):
+            task = replace(task, support=blend(task.support), query=blend(task.query))
+        head, predictions = self.trained_head(tuned), {}
         for setting in settings:
             task = replace(task, transductive=setting.transductive)
-            if self.trains_the_head:
-                scores = self._means.tuned_scores(task, tuned.head)
-            else:
-                scores = self._head.scores(task)
+            scores = self._means.tuned_scores(task, head) if head else self._head.scores(task)
             predictions[setting] = scores.argmax(dim=-1).cpu()
         return predictions
 
@@ -92,94 +100,119 @@ class FineTuner:
         progress: Progress | None = None,
     ) -> Tuned:
         """`support` [E, n] indexes the images, and `labels` [n] is the same for each episode."""
-        config, encoder = self._config, self._encoder
-        draws, labels = draws.to(encoder.device), labels.to(encoder.device)
-        self._augmentations.forget_decoded()
-        if config.backbone_lr and config.steps:
-            encoder = copy.deepcopy(encoder).requires_grad_(True)
-        registers = self._start_registers(support, draws)
-        features = self._read(encoder, registers, support, "cls", "centre").values
-        head = self._means.fit(features.unflatten(0, support.shape), labels, ways)
-        groups = [
-            {"params": [registers.requires_grad_(registers.numel() > 0)], "lr": config.register_lr},
-            {"params": [head.means.requires_grad_()], "lr": config.head_lr},
-            {"params": list(encoder.parameters()), "lr": config.backbone_lr},
-        ]
-        optimizer = torch.optim.Adam(groups, fused=True)
-        tuned = Tuned(encoder, registers, head)
+        config, job, frozen = self._config, self._job, self._feed.frozen
+        draws, labels = draws.to(self._encoder.device), labels.to(self._encoder.device)
+        pixels = self._feed.inputs(self._sights(support, [CENTRE]))
+        registers = start_registers(self._encoder, job, draws, pixels)
+        if not self.can_learn_from(labels):
+            return Tuned(self._encoder, registers)
+        tuned = Tuned(trainable_copy(self._encoder, config, job.seed), registers)
+        loss: ClassifierLoss | SupportLoss
+        if config.loss == "classifier":
+            values = self._read(frozen, registers, support, "cls", [CENTRE]).values
+            head = self._means.fit(values.unflatten(0, support.shape), labels, ways)
+            tuned, loss = replace(tuned, head=head), ClassifierLoss(head, labels)
+        else:
+            start = self.features(self._encoder, registers, support)
+            tuned = replace(tuned, blend=tuned.blend_of(start, labels))
+            values = start.values.unflatten(0, support.shape)
+            loss = SupportLoss(config.loss, values, labels, ways, tuned.blend, job.seed)
         with explain_out_of_memory(f"finetune.micro_batch_size (now {config.micro_batch_size})"):
-            for step in range(config.steps):
-                self._accumulate_gradients(tuned, support, labels, draws, step)
-                optimizer.step()
-                optimizer.zero_grad()
-                if progress:
-                    progress.advance()
-        if not head.means.isfinite().all():
-            raise ReapError("Fine-tuning diverged. Lower finetune.backbone_lr or finetune.head_lr.")
-        return Tuned(encoder, registers.detach(), replace(head, means=head.means.detach()))
+            self._optimise(tuned, loss, support, draws, progress)
+        fold_lora(tuned.encoder)
+        return tuned
 
     def features(self, encoder: Encoder, registers: Tensor, images: Tensor) -> Features:
         """E * n rows for `images` [E, n], under the job's readout and views."""
-        return self._read(encoder, registers, images, self._job.eval.readout, self._job.eval.views)
+        config, reader = self._job.eval, self._feed.reader(encoder)
+        return self._read(reader, registers, images, config.readout, VIEWS[config.views])
 
     @torch.no_grad()
     def _read(
-        self, encoder: Encoder, registers: Tensor, images: Tensor, readout: str, views: str
+        self, reader: Split, registers: Tensor, images: Tensor, readout: str, views: Sequence[View]
     ) -> Features:
-        batches = []
+        batches, by_image = [], registers.repeat_interleave(images.shape[1], dim=0)
+        extras = by_image.split(self._config.micro_batch_size)
         with explain_out_of_memory("finetune.micro_batch_size"):
-            for indices, episodes, _ in self._micro_batches(images):
-                pixels = load_views(self._images, indices, VIEWS[views], encoder.image_size)
-                extra = registers[episodes] if registers.numel() else None
-                batches.append(read_views(encoder, pixels, readout, extra))
+            fed = self._feed.inputs(self._sights(images, views))
+            for inputs, extra in zip(fed, extras, strict=True):
+                by_view, own = inputs.chunk(len(views)), extra if extra.numel() else None
+                batches.append(read_views(reader, by_view, readout, own))
         return Features(torch.cat([batch.values for batch in batches]), batches[0].parts)
 
-    def _accumulate_gradients(
-        self, tuned: Tuned, support: Tensor, labels: Tensor, draws: Draws, step: int
+    def _sights(self, images: Tensor, views: Sequence[View]) -> Iterator[list[Sight]]:
+        for part in images.flatten().split(self._config.micro_batch_size):
+            yield [(index, view) for view in views for index in part.tolist()]
+
+    def _optimise(
+        self,
+        tuned: Tuned,
+        loss: ClassifierLoss | SupportLoss,
+        support: Tensor,
+        draws: Draws,
+        progress: Progress | None,
     ) -> None:
         config = self._config
-        views = config.views or config.steps
-        for indices, episodes, positions in self._micro_batches(support):
+        weights = [each for each in tuned.encoder.parameters() if each.requires_grad]
+        groups = [
+            ([tuned.registers] if tuned.registers.numel() else [], config.register_lr),
+            ([tuned.head.means] if tuned.head else [], config.head_lr),
+            (weights, config.weights_lr),
+        ]
+        if not (trained := [each.requires_grad_() for tensors, _ in groups for each in tensors]):
+            return
+        optimizer = torch.optim.Adam([{"params": p, "lr": lr} for p, lr in groups], fused=True)
+        batches = self._micro_batches(tuned, support, draws)
+        for step in range(config.steps):
+            for positions in self._batches(support, step):
+                count = -(-len(support) * len(positions) // config.micro_batch_size)
+                loss.backward(self._on_device(positions), islice(batches, count))
+                optimizer.step()
+                optimizer.zero_grad()
+            if progress:
+                progress.advance()
+        if not torch.stack([each.requires_grad_(False).isfinite().all() for each in trained]).all():
+            raise ReapError("Fine-tuning diverged. Lower its rates, the finetune.*_lr keys.")
+
+    def _batches(self, support: Tensor, step: int) -> Sequence[Tensor]:
+        """The positions in each update of one pass over the support."""
+        count, size = support.shape[1], self._config.batch_size
+        if size is None or count <= size:
+            return [torch.arange(count)]
+        keys = Draws.for_rows(torch.arange(count), self._job.seed, step).integers("order")
+        return keys.argsort().tensor_split(-(-count // size))
+
+    def _micro_batches(self, tuned: Tuned, support: Tensor, draws: Draws) -> Iterator[MicroBatch]:
+        """Those of every update in turn, so that the feed keeps ahead from one to the next."""
+        config, learner = self._config, self._feed.learner(tuned.encoder)
+        read = READOUTS["cls" if config.loss == "classifier" else self._job.eval.readout]
+
+        def plan() -> Iterator[tuple[int, Tensor, bool]]:
+            for step in range(config.steps):
+                for positions in self._batches(support, step):
+                    pairs = torch.cartesian_prod(torch.arange(len(support)), positions)
+                    parts = pairs.split(config.micro_batch_size)
+                    yield from ((step, part, part is parts[-1]) for part in parts)
+
+        def features(inputs: Tensor, episodes: Tensor, positions: Tensor, step: int) -> Tensor:
             if not config.registers:
                 extra = None
             elif config.register_kind == "random":
                 own = Draws(draws.keys[episodes] + positions)
-                extra = self._noise(own, f"step {step}") * self._job.method.noise_std
+                extra = random_registers(self._encoder, self._job, own, f"step {step}")
             else:
                 extra = tuned.registers.index_select(0, episodes)
-            with autocast(tuned.encoder.device, config.precision):
-                features = tuned.encoder(self._augmentations.pixels(indices, step % views), extra)
-            logits = tuned.head.of_episodes(episodes).logits(features[:, None])[:, 0]
-            (F.cross_entropy(logits, labels[positions], reduction="sum") / len(labels)).backward()
+            return read(learner, inputs, extra).values
 
-    def _micro_batches(self, images: Tensor) -> Iterator[tuple[list[int], Tensor, Tensor]]:
-        """Image indices, with each one's episode and its position in it."""
-        for flat in torch.arange(images.numel()).split(self._config.micro_batch_size):
-            rows = flat.to(self._encoder.device)
-            yield images.flatten()[flat].tolist(), rows // images.shape[1], rows % images.shape[1]
-
-    def _noise(self, draws: Draws, stream: str) -> Tensor:
-        return draws.normal(stream, self._config.registers, self._encoder.token_width)
-
-    @torch.no_grad()
-    def _start_registers(self, support: Tensor, draws: Draws) -> Tensor:
-        encoder = self._encoder
-        if self._config.register_kind == "random" or not self._config.registers:
-            return torch.empty(len(support), 0, encoder.token_width, device=encoder.device)
-        noise = self._noise(draws, "registers")
-        if self._config.register_init == "noise":
-            return noise * self._job.method.noise_std
-        batches = (
-            self._augmentations.pixels(part, CLEAN) for part, _, _ in self._micro_batches(support)
+        indices, view = support.tolist(), self._feed.training_view
+        sights = (
+            [(indices[episode][place], view(place, step)) for episode, place in pairs.tolist()]
+            for step, pairs, _ in plan()
         )
-        colours = torch.cat([encoder.normalise(images).mean(dim=(2, 3)) for images in batches])
-        colour, size = colours.unflatten(0, support.shape).mean(dim=1), encoder.image_size
-        flat = colour[:, :, None, None].expand(-1, -1, size, size)
-        tokens = encoder.embed(flat)[:, encoder.prefix_length :]
-        # An averaged position is one that the backbone never saw, and it disturbs the features.
-        start = (
-            tokens[:, :1]
-            if self._config.register_init == "corner"
-            else tokens.mean(1, keepdim=True)
-        )
-        return start + _JITTER * start.std(dim=-1, keepdim=True) * noise
+        for (step, pairs, is_last), inputs in zip(plan(), self._feed.inputs(sights), strict=True):
+            episodes, positions = self._on_device(pairs).T
+            reading = partial(features, inputs, episodes, positions, step)
+            yield MicroBatch(reading, episodes, positions, is_last)
+
+    def _on_device(self, indices: Tensor) -> Tensor:
+        return indices.to(self._encoder.device, non_blocking=True)

@@ -9,12 +9,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from reap_ray.backbones.encoder import Encoder
+from reap_ray.backbones.encoder import Readable
 from reap_ray.common.draws import Draws
 from reap_ray.heads.blend import Part
 
 # Saved classifiers and caches depend on every constant here. A change needs a new readout name.
-_STAGES = 4
+STAGES = 4
 _COVARIANCE_AXES = 48
 _ROOT_STEPS = 8
 _CENTRE_SPREAD = 0.25  # of the image's side
@@ -40,18 +40,18 @@ class Features:
         return self.values.split([part.width for part in self.parts], dim=-1)
 
 
-def read_cls(encoder: Encoder, pixels: Tensor, registers: Tensor | None) -> Features:
+def read_cls(encoder: Readable, pixels: Tensor, registers: Tensor | None) -> Features:
     with encoder.arithmetic():
         return Features.whole(encoder(pixels, registers))
 
 
-def read_layers(encoder: Encoder, pixels: Tensor, registers: Tensor | None) -> Features:
+def read_layers(encoder: Readable, pixels: Tensor, registers: Tensor | None) -> Features:
     """Four statistics of each stage, each of unit length. Deeper stages have higher priors."""
     pieces, priors = {}, {}
     with encoder.arithmetic():  # the statistics stay in float32
-        stages = encoder.stages(pixels, _STAGES, registers)
+        stages = encoder.stages(pixels, STAGES, registers)
     for depth, (summary, patches, name) in enumerate(stages, start=1):
-        shares = _centre_weights(patches.shape[1]).to(patches)
+        shares = _centre_weights(patches.shape[1]).to(patches, non_blocking=True)
         mean = shares @ patches
         statistics = {
             "summary": summary,
@@ -69,7 +69,7 @@ def read_layers(encoder: Encoder, pixels: Tensor, registers: Tensor | None) -> F
     return Features(torch.cat(list(pieces.values()), dim=1), parts)
 
 
-READOUTS: dict[str, Callable[[Encoder, Tensor, Tensor | None], Features]] = {
+READOUTS: dict[str, Callable[[Readable, Tensor, Tensor | None], Features]] = {
     "cls": read_cls,
     "layers": read_layers,
 }
@@ -92,9 +92,9 @@ def _axes(width: int) -> Tensor:
 
 def _rooted_covariance(offsets: Tensor) -> Tensor:
     """The upper triangle of its matrix square root, by Newton-Schulz steps."""
-    projected = offsets @ _axes(offsets.shape[-1]).to(offsets)
+    projected = offsets @ _axes(offsets.shape[-1]).to(offsets, non_blocking=True)
     root = F.normalize(projected.mT @ projected, dim=(1, 2))  # type: ignore[arg-type]
-    inverse = identity = torch.eye(_COVARIANCE_AXES).to(root)
+    inverse = identity = torch.eye(_COVARIANCE_AXES).to(root, non_blocking=True)
     for _ in range(_ROOT_STEPS):
         step = 1.5 * identity - 0.5 * inverse @ root
         root, inverse = root @ step, step @ inverse

@@ -127,7 +127,9 @@ class EpisodeShard:
         return len(self.rows)
 
     def run(self, worker: Worker) -> None:
-        tuner = FineTuner(worker.encoder(self.backbone), self.images, self.job)
+        tuner = FineTuner(
+            worker.encoder(self.backbone), self.images, self.job, worker.decode_threads
+        )
         size = self.job.finetune.episodes_per_batch
         batches = (range(start, start + size) for start in self.rows[::size])
         parts = [

@@ -39,7 +39,7 @@ class Ridge(LinearHead):
     def fit(
         self, support: Tensor, labels: Tensor, ways: int, unlabelled: Tensor | None = None
     ) -> Linear:
-        targets = _targets(labels, ways).to(support).expand(len(support), -1, -1)
+        targets = ridge_targets(labels, ways).to(support).expand(len(support), -1, -1)
         if unlabelled is not None:
             return self._transductive(torch.cat([support, unlabelled], dim=1), targets)
         centre = centre_of(support)
@@ -97,7 +97,7 @@ class Ridge(LinearHead):
         return solve
 
 
-def _targets(labels: Tensor, ways: int) -> Tensor:
+def ridge_targets(labels: Tensor, ways: int) -> Tensor:
     """One-hot, and higher for a small class.
 
     A new image scores about shots / (shots + 6) of its class's target, so that with equal

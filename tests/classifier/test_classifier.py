@@ -10,6 +10,7 @@ import torch
 from PIL import Image
 
 from reap_ray import Classifier, InputError, adapt, load_encoder, open_images
+from reap_ray.classifier.adaptation import adaptation_job
 from reap_ray.config.loading import load_job
 from reap_ray.data.batches import load_crops
 from reap_ray.heads.prototypes import Centred
@@ -81,6 +82,23 @@ def test_the_defaults_are_those_of_the_accurate_job(world, weights):
     assert not best.head_args and sum(details["part_weights"].values()) == pytest.approx(1)
 
 
+@pytest.mark.parametrize(
+    ("own", "base"),
+    [
+        ({}, "accurate"),
+        ({"steps": 3, "adapter_lr": 1e-3}, "accurate"),
+        ({"trains": "all", "backbone_lr": 1e-5}, "accurate"),
+        ({"steps": 3, "backbone_lr": 1e-5}, "evaluate"),
+        ({"registers": 0}, "evaluate"),
+    ],
+)
+def test_fine_tuning_is_the_accurate_jobs_unless_the_papers_is_adjusted(own, base):
+    expected = load_job(base).finetune.model_dump() | own
+    for settings in ({"finetune": own}, {f"finetune.{key}": own[key] for key in own}):
+        job = adaptation_job(settings.items(), "any", finetune=True)
+        assert job.finetune.model_dump() == expected
+
+
 def test_one_of_the_papers_heads_brings_the_papers_readout(world, weights):
     images = open_images(world / "val")
     classifier = adapt(world / "val", weights, settings={"eval": {"head": "centred"}})
@@ -99,8 +117,10 @@ def test_every_family_of_backbones_adapts(tmp_path, family):
     settings = {"backbone.image_size": 32, "finetune.steps": 1}
     made = [adapt(support, weights, settings=settings)]
     if family in ("resnet", "swin"):
-        with pytest.raises(InputError, match=r"finetune\.registers=0"):
+        with pytest.raises(InputError, match=r"finetune\.trains=all finetune\.blocks=null"):
             adapt(support, weights, finetune=True, settings=settings)
+        whole = settings | {"finetune.trains": "all", "finetune.blocks": None}
+        made.append(adapt(support, weights, finetune=True, folds=0, settings=whole))
         settings["finetune.registers"] = 0
     made.append(adapt(support, weights, finetune=True, folds=0, settings=settings))
     for number, classifier in enumerate(made):

@@ -100,12 +100,13 @@ def test_register_starts(tuner, tune):
 
 def test_tuning_lowers_the_loss_on_the_augmented_support(tuner, tune, target):
     episodes = sample_episodes(target, SPEC, range(1))
-    views = Augmentations(target, 32, seed=0)
+    views = Augmentations(target, 32, seed=0, fixed=[], augments=True)
+    pixels = views.pixels([(index, 0) for index in episodes.support[0].tolist()])
 
     def loss(steps):
         tuned = tune(tuner(steps=steps, views=1, register_lr=1e-2, head_lr=1e-3))
         registers = tuned.registers.expand(6, -1, -1)
-        features = tuned.encoder(views.pixels(episodes.support[0].tolist(), 0), registers)
+        features = tuned.encoder(pixels, registers)
         return F.cross_entropy(tuned.head.logits(features[None])[0], episodes.support_labels)
 
     assert loss(30) < 0.8 * loss(0)
