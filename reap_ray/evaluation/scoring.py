@@ -5,7 +5,6 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
-from typing import Any
 
 import numpy as np
 from torch import Tensor
@@ -14,15 +13,11 @@ from reap_ray.backbones.backbone import Backbone
 from reap_ray.common.devices import torch_threads
 from reap_ray.common.errors import ReapError
 from reap_ray.common.keys import content_key
-from reap_ray.common.location import Location
 from reap_ray.common.progress import Progress, log
 from reap_ray.common.text import redact, slug
-from reap_ray.config.identity import section_recipe
-from reap_ray.config.plugins import plugin_hash
 from reap_ray.config.schema import Job
 from reap_ray.config.settings import Setting
 from reap_ray.data.image_set import ImageSet
-from reap_ray.evaluation import cache
 from reap_ray.evaluation.cache import (
     DamagedEntryError,
     RowStore,
@@ -30,6 +25,7 @@ from reap_ray.evaluation.cache import (
     read_note,
     write_note,
 )
+from reap_ray.evaluation.cache_entries import CacheEntries
 from reap_ray.evaluation.episodes import Episodes, sample_episodes, spec_of
 from reap_ray.evaluation.feature_cache import FeatureStore, read_features
 from reap_ray.evaluation.frozen import mean_part_weights, predict_frozen
@@ -65,10 +61,6 @@ class Outcome:
     @property
     def accuracies(self) -> np.ndarray:
         return self.episodes.accuracies(self.predictions).numpy()
-
-
-def cache_of(job: Job) -> Location:
-    return Location.of(job.storage) / ".cache"
 
 
 def score(job: Job, wanted: Sequence[WeightsOnSet], executor: Executor) -> list[list[Outcome]]:
@@ -122,58 +114,15 @@ def _labels(targets: set[str]) -> dict[str, str]:
     }
 
 
-def _unless_default(readout: str, views: str) -> list[str]:
-    """The first release's keys had neither."""
-    return [] if (readout, views) == ("cls", "centre") else [readout, views]
-
-
 class _Scorer:
     def __init__(self, job: Job, wanted: WeightsOnSet, device: str) -> None:
         self._job, self._path = job, wanted.path
         self._backbone, self._images = wanted.backbone, wanted.images
-        self._key: tuple[object, ...] = (
-            cache.VERSION,
-            self._backbone.fingerprint,
-            self._images.fingerprint,
-            device,
-        )
-        if job.eval.precision != "float32":  # the only one that earlier releases had
-            self._key += (job.eval.precision,)
-        self._device = device
-        self._stores = {view: self._feature_store(view) for view in VIEWS[job.eval.views]}
+        self._entries = CacheEntries(job, wanted.backbone, wanted.images, device)
+        self._stores = {view: self._entries.features(view) for view in VIEWS[job.eval.views]}
         self._tuned = [setting for setting in job.eval.settings if setting.tunes]
         self._is_layered = job.eval.readout == "layers"
         self._frozen = [setting for setting in job.eval.settings if not setting.tunes]
-
-    def _feature_store(self, view: View) -> FeatureStore:
-        reading = _unless_default(self._job.eval.readout, view.name)
-        return FeatureStore(cache_of(self._job) / "features" / content_key(self._key, *reading))
-
-    def _part_weights(self, shots: int) -> Location:
-        job = self._job
-        deciding = (spec_of(job, shots).key(self._images), job.eval.readout, job.eval.views)
-        return cache_of(job) / "episodes" / content_key(self._key, deciding) / "weights.parquet"
-
-    def _predictions(self, shots: int, setting: Setting) -> RowStore:
-        job = self._job
-        deciding: list[Any] = [spec_of(job, shots).key(self._images), setting]
-        deciding += [job.eval.head, job.eval.head_args, plugin_hash(job.eval.head)]
-        deciding += _unless_default(job.eval.readout, job.eval.views)
-        if setting.transductive:
-            deciding.append(job.eval.refine_rounds)
-
-        def store(*more: object) -> RowStore:
-            return RowStore(cache_of(job) / "episodes" / content_key(self._key, [*deciding, *more]))
-
-        if not setting.tunes:
-            return store()
-        tuning = section_recipe(job, "finetune")
-        # Earlier releases put `auto` itself in the key.
-        earlier = store(tuning | {"precision": "auto"}, job.seed, job.method.noise_std)
-        meant = "bfloat16" if self._device == "cuda" else "float32"
-        if job.finetune.precision == meant and earlier.folder.children():
-            return earlier
-        return store(tuning, job.seed, job.method.noise_std)
 
     def missing_features(self) -> Iterator[Shard]:
         images = self._images
@@ -196,7 +145,7 @@ class _Scorer:
         for shots in job.eval.shots:
             by_rows: dict[range, dict[Setting, RowStore]] = {}
             for setting in self._tuned:
-                predictions = self._predictions(shots, setting)
+                predictions = self._entries.predictions(shots, setting)
                 for rows in predictions.missing(count, size):
                     by_rows.setdefault(rows, {})[setting] = predictions
             for rows, stores in by_rows.items():
@@ -217,8 +166,8 @@ class _Scorer:
         features = functools.cache(lambda: read_features(stores, len(images), layered))
         with torch_threads(1):
             for shots, setting in product(job.eval.shots, self._frozen):
-                spec, predictions = spec_of(job, shots), self._predictions(shots, setting)
-                if layered and not (file := self._part_weights(shots)).exists():
+                spec, predictions = spec_of(job, shots), self._entries.predictions(shots, setting)
+                if layered and not (file := self._entries.part_weights(shots)).exists():
                     first = sample_episodes(images, spec, range(_EPISODES_FOR_PART_WEIGHTS))
                     write_note(file, mean_part_weights(features(), first))
                 for rows in predictions.missing(job.eval.episodes, _FROZEN_EPISODES_PER_SHARD):
@@ -235,11 +184,11 @@ class _Scorer:
         job, images = self._job, self._images
         count, spec = job.episode_count(setting), spec_of(job, shots)
         episodes = sample_episodes(images, spec, range(count))
-        predictions = self._predictions(shots, setting).read(count).long()
+        predictions = self._entries.predictions(shots, setting).read(count).long()
         accuracy = estimate(episodes.accuracies(predictions).numpy())
         shares = None
         if self._is_layered and not setting.tunes:
-            with discarding_if_damaged(file := self._part_weights(shots)):
+            with discarding_if_damaged(file := self._entries.part_weights(shots)):
                 shares = read_note(file)
         row = ResultRow(
             target=redact(self._path),

@@ -15,9 +15,9 @@ from reap_ray.config.source_stage import BackboneConfig
 from reap_ray.data.image_set import ImageSet
 from reap_ray.data.opening import open_images
 from reap_ray.data.shard_cache import ShardCache
+from reap_ray.evaluation.cache_entries import cache_of
 from reap_ray.evaluation.checks import check_target_stage
 from reap_ray.evaluation.episodes import spec_of
-from reap_ray.evaluation.scoring import cache_of
 from reap_ray.evaluation.shards import Executor
 from reap_ray.kinds.mixing import find_start, mixed
 from reap_ray.kinds.predict_inputs import PredictInputs

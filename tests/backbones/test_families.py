@@ -19,10 +19,12 @@ from reap_ray.backbones.backbone import Backbone
 from reap_ray.backbones.encoder import Encoder
 from reap_ray.backbones.export import export_for_timm
 from reap_ray.backbones.families.plain_vit import PlainVit
+from reap_ray.backbones.rounding import at_precision
 from reap_ray.backbones.sources import load_backbone
 from reap_ray.backbones.tensor_files import pack_tensors
 from reap_ray.common.location import Location
 from reap_ray.config.source_stage import BackboneConfig, MethodConfig
+from reap_ray.evaluation.readouts import READOUTS
 from reap_ray.methods.reap.perturbation import PerturbedEncoder, with_learnable_registers
 from tests.backbones.test_encoder import DRAWS, IMAGES
 from tests.support import write
@@ -91,6 +93,18 @@ def test_features_gradients_storage_and_export_equal_stock_timm(tmp_path, kind):
     export_for_timm(kept, Location.of(tmp_path / "out"))
     close(timm.create_model(f"local-dir:{tmp_path}/out", pretrained=True).eval()(IMAGES), theirs)
     close(load_encoder(tmp_path / "out")(IMAGES), theirs)
+
+
+@pytest.mark.parametrize("kind", MODELS)
+@torch.no_grad()
+def test_every_family_reads_in_bfloat16(tmp_path, kind):
+    timm_folder(tmp_path, kind)
+    encoder = Encoder(load(tmp_path))
+    for read in READOUTS.values():
+        exact = read(encoder, IMAGES, None).values
+        rounded = read(at_precision(encoder, "bfloat16"), IMAGES, None).values
+        assert rounded.dtype == torch.float32 and not torch.equal(rounded, exact)
+        assert torch.cosine_similarity(rounded, exact).min() > 0.995
 
 
 @pytest.mark.parametrize("kind", ["dinov3", "eva02", "mixed-rope", "siglip", "resnet", "beit"])

@@ -6,7 +6,8 @@ import torch
 
 from reap_ray.common.errors import ReapError
 from reap_ray.config.loading import with_values
-from reap_ray.evaluation.scoring import WeightsOnSet, cache_of, missing_shards
+from reap_ray.evaluation.cache_entries import cache_of
+from reap_ray.evaluation.scoring import WeightsOnSet, missing_shards
 from reap_ray.evaluation.shards import FeatureShard, InProcess
 from reap_ray.evaluation.threaded import InThreads
 from reap_ray.runtime import cluster
