@@ -5,6 +5,7 @@ An actor reads, decodes and stores its own part, so only numbers pass through th
 
 import logging
 import pickle
+import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -57,6 +58,8 @@ def label_parts(plan: Plan, work: Labelling, parts: Sequence[Part]) -> Iterator[
 
 def _configure(context: "ray.data.DataContext", wait_minutes: float) -> None:
     logging.getLogger("ray.data").setLevel(logging.CRITICAL)  # the job logs its own progress
+    # Nothing else bounds how often an actor restarts.
+    warnings.filterwarnings("ignore", "`ray_remote_args` is deprecated")
     context.enable_progress_bars = context.enable_operator_progress_bars = False
     context.print_on_execution_start = False
     context.execution_no_progress_timeout_s = 60 * (wait_minutes + _LONGEST_PART_MINUTES)
