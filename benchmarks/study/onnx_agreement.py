@@ -20,7 +20,9 @@ def measure(path: str, precision: str, scratch: Path) -> str:
     by_class = (np.flatnonzero(images.labels == way) for way in range(len(images.classes)))
     support = np.concatenate([rng.choice(members, SHOTS, replace=False) for members in by_class])
     for index, image in zip(support, images.images(support.tolist()), strict=True):
-        (folder := scratch / "support" / str(images.labels[index])).mkdir(parents=True, exist_ok=True)
+        (folder := scratch / "support" / str(images.labels[index])).mkdir(
+            parents=True, exist_ok=True
+        )
         image.save(folder / f"{index}.png")
     settings = {"backbone.image_size": 112, "eval.precision": precision}
     classifier = adapt(scratch / "support", "facebook/dinov2-small", settings=settings)

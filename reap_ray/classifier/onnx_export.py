@@ -60,6 +60,7 @@ def _checked_onnx(model: Model, described: Metadata) -> bytes:
     size = sum(tensor.nbytes for tensor in model.encoder.state_dict().values())
     if size > _MOST_WEIGHT_BYTES:
         raise NotExportableError(f"its backbone takes {size / 1e9:.1f} GB, and a file holds 2 GB")
+    log.info("Converting the classifier to ONNX, and checking it against torch")
     probes = _probes()
     # Before tracing, so that any constant that the readout caches is a real tensor.
     expected = _answers(model, probes)

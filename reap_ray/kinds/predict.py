@@ -19,6 +19,7 @@ from reap_ray.runs.folder import RunFolder
 from reap_ray.runs.prediction_counts import PredictionCounts
 from reap_ray.runs.results import Results
 
+_ACTIVITY = "Labelling images"
 _BATCH = 32
 _MOST_BATCHES_IN_A_PART = 32
 _PARTS_WANTED = 64
@@ -44,9 +45,13 @@ def run_prediction(job: Job, inputs: PredictInputs, run: RunFolder, executor: Pa
     done = total - sum(part.images for part in missing)
     if done:
         log.info(f"{done} of {total} images are labelled already.")
-    progress = Progress("Labelling images", total, done=done)
-    for part in executor.label(work, missing) if missing else ():
-        progress.advance(part.images)
+    progress = Progress(_ACTIVITY, total, done=done)
+    for count_before, part in enumerate(executor.label(work, missing) if missing else ()):
+        if count_before:
+            progress.advance(part.images)
+        else:  # the clock starts again, since starting workers would distort the ETA
+            progress = Progress(_ACTIVITY, total, done=done + part.images)
+            log.info(f"{_ACTIVITY} {done + part.images}/{total}")
     _conclude(work, count, inputs)
     work.listing(0).parent.delete()
 

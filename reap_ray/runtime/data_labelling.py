@@ -6,7 +6,7 @@ An actor reads, decodes and stores its own part, so only numbers pass through th
 import logging
 import pickle
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import ray.data
@@ -16,6 +16,7 @@ from ray.exceptions import RayError
 from reap_ray.common.allocator import keep_freed_memory
 from reap_ray.common.devices import require_usable_gpu
 from reap_ray.common.errors import ReapError, explained, first_line
+from reap_ray.common.progress import log
 from reap_ray.kinds.labelling import Labeller, Labelling, Part
 from reap_ray.runtime import cluster
 from reap_ray.runtime.resources import Plan
@@ -23,7 +24,27 @@ from reap_ray.runtime.resources import Plan
 _LONGEST_PART_MINUTES = 60
 
 
-def label_parts(plan: Plan, work: Labelling, parts: Sequence[Part]) -> Iterator[Part]:
+def label_parts(
+    work: Labelling, parts: Sequence[Part], replan: Callable[[], Plan]
+) -> Iterator[Part]:
+    """Restarts here, not in Ray, which would wait for a lost node or retry a part for ever."""
+    waiting, losses = {part.number: part for part in parts}, 0
+    while waiting:
+        try:
+            for part in _stream(work, list(waiting.values()), replan()):
+                losses = 0
+                yield waiting.pop(part.number)
+        except RayError as error:
+            losses += 1
+            if losses > work.job.scaling.max_restarts:
+                raise ReapError(
+                    f"Actors kept dying ({first_line(error)}). If the system killed them for "
+                    "memory, lower scaling.workers. Run the job again to resume it."
+                ) from None
+            log.warning(f"Lost an actor ({first_line(error)}). Going on with the parts left.")
+
+
+def _stream(work: Labelling, parts: Sequence[Part], plan: Plan) -> Iterator[Part]:
     scaling, actors = work.job.scaling, min(plan.actors, len(parts))
     cluster.wait_for([plan.actor], scaling.wait_minutes)
     cpus, gpus = plan.actor["CPU"], plan.actor.get("GPU", 0)
@@ -32,33 +53,27 @@ def label_parts(plan: Plan, work: Labelling, parts: Sequence[Part]) -> Iterator[
     outcomes = ray.data.from_items(numbers, override_num_blocks=len(parts)).map(
         _Actor,  # type: ignore[arg-type]
         fn_constructor_args=(work, parts, plan.device, int(cpus)),
+        # It starts as soon as one actor has a place.
         compute=ray.data.ActorPoolStrategy(
             min_size=1, initial_size=actors, max_size=actors, max_tasks_in_flight_per_actor=1
         ),
         num_cpus=cpus,
         num_gpus=gpus,
-        max_restarts=scaling.max_restarts,
-        max_task_retries=scaling.max_restarts,
+        max_restarts=0,
     )
     # Otherwise busy actors make Ray Data ask an autoscaler for nodes that the pool cannot use.
     limits = ray.data.ExecutionResources.for_limits(cpu=actors * cpus, gpu=actors * gpus)
     outcomes.context.execution_options.resource_limits = limits
-    try:
-        for batch in outcomes.iter_batches(batch_size=None, prefetch_batches=0):
-            for index, error in zip(batch["index"], batch["error"], strict=True):  # type: ignore[index]
-                if error:
-                    raise pickle.loads(error)
-                yield parts[index]
-    except RayError as error:
-        raise ReapError(
-            f"Actors kept dying ({first_line(error)}). If the system killed them for memory, "
-            "lower scaling.workers. Run the job again to resume it."
-        ) from None
+    for batch in outcomes.iter_batches(batch_size=None, prefetch_batches=0):
+        for index, error in zip(batch["index"], batch["error"], strict=True):  # type: ignore[index]
+            if error:
+                raise pickle.loads(error)
+            yield parts[index]
 
 
 def _configure(context: "ray.data.DataContext", wait_minutes: float) -> None:
     logging.getLogger("ray.data").setLevel(logging.CRITICAL)  # the job logs its own progress
-    # Nothing else bounds how often an actor restarts.
+    # `max_restarts` has no successor yet.
     warnings.filterwarnings("ignore", "`ray_remote_args` is deprecated")
     context.enable_progress_bars = context.enable_operator_progress_bars = False
     context.print_on_execution_start = False
@@ -80,6 +95,6 @@ class _Actor:
                     keep_freed_memory()
                 self._labeller = self._labeller or Labeller(self._work, self._device, self._threads)
                 self._labeller.label(self._parts[row["index"]])
-        except ReapError as error:  # Ray's retries are for lost actors; this would only repeat
+        except ReapError as error:  # restarts are for lost actors; this would only repeat
             return row | {"error": pickle.dumps(error)}
         return row | {"error": b""}

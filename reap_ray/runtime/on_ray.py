@@ -144,7 +144,7 @@ class _OnCluster:
     def label(self, work: Labelling, parts: Sequence[Part]) -> Iterator[Part]:
         from reap_ray.runtime.data_labelling import label_parts  # no other job waits for Ray Data
 
-        return label_parts(self._plan(), work, parts)
+        return label_parts(work, parts, self._plan)
 
     def _first_plan(self) -> Plan:
         return plan_resources(self.job, self.began_with, self.sharing)

@@ -48,7 +48,7 @@ def test_a_bucket_from_python(classifier, world, tmp_path):
     assert f":{env['AWS_SECRET_ACCESS_KEY']}@".encode() not in stored
 
 
-def test_a_killed_actor_is_replaced(classifier, tmp_path):
+def test_a_killed_actor_is_replaced(classifier, tmp_path, caplog):
     photos = write_classes(tmp_path / "photos", [10, 11], 50)
     last = write(tmp_path / "last.png", picture(12, 0))
     os.mkfifo(pipe := tmp_path / "pipe.png")  # its reader waits, at a known image
@@ -72,5 +72,6 @@ def test_a_killed_actor_is_replaced(classifier, tmp_path):
         struck = pool.submit(strike)
         run_job(job)
         struck.result()
+    assert "Lost an actor" in caplog.text
     files = [*sorted(photos.glob("*/*.png")), pipe]
     assert_equals_predict(str(RunFolder.of(job) / "predictions"), classifier, files)
