@@ -80,7 +80,7 @@ def _checked_onnx(model: Model, described: Metadata) -> bytes:
 def _probes() -> np.ndarray:
     """Blurs of colour, of another count and size than the images that are traced."""
     coarse = np.random.default_rng(0).integers(0, 256, (3, 6, 8, 3), dtype=np.uint8)
-    return np.stack([Image.fromarray(each).resize((61, 47)) for each in coarse])
+    return np.stack([np.asarray(Image.fromarray(each).resize((61, 47))) for each in coarse])
 
 
 def _answers(model: Model, images: np.ndarray) -> np.ndarray:

@@ -8,6 +8,7 @@ from typing import Protocol
 
 from reap_ray.common.errors import InputError, name_some
 from reap_ray.common.keys import content_key
+from reap_ray.common.location import Location
 from reap_ray.common.progress import Progress, log
 from reap_ray.common.text import redact, spreadsheet_text
 from reap_ray.config.identity import recipe_of
@@ -81,7 +82,8 @@ def _deciding_keys(job: Job) -> dict[str, object]:
 def _list_missing_parts(work: Labelling, size: int) -> tuple[int, list[Part]]:
     """Stores the listing of each part that is still to do. The count is of all parts."""
     work.output(0).parent.make_folder()
-    present, outputs, missing = set(work.output(0).parent.children()), set(), []
+    present, missing = set(work.output(0).parent.children()), []
+    outputs: set[Location] = set()
     for index, collection in enumerate(work.collections):
         for piece in collection.pieces(size):
             number = len(outputs)

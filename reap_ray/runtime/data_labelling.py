@@ -51,7 +51,7 @@ def _stream(work: Labelling, parts: Sequence[Part], plan: Plan) -> Iterator[Part
     _configure(ray.data.DataContext.get_current(), scaling.wait_minutes)
     numbers = [{"index": index} for index in range(len(parts))]
     outcomes = ray.data.from_items(numbers, override_num_blocks=len(parts)).map(
-        _Actor,  # type: ignore[arg-type]
+        _Actor,
         fn_constructor_args=(work, parts, plan.device, int(cpus)),
         # It starts as soon as one actor has a place.
         compute=ray.data.ActorPoolStrategy(
@@ -65,7 +65,7 @@ def _stream(work: Labelling, parts: Sequence[Part], plan: Plan) -> Iterator[Part
     limits = ray.data.ExecutionResources.for_limits(cpu=actors * cpus, gpu=actors * gpus)
     outcomes.context.execution_options.resource_limits = limits
     for batch in outcomes.iter_batches(batch_size=None, prefetch_batches=0):
-        for index, error in zip(batch["index"], batch["error"], strict=True):  # type: ignore[index]
+        for index, error in zip(batch["index"], batch["error"], strict=True):
             if error:
                 raise pickle.loads(error)
             yield parts[index]
