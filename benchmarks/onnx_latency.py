@@ -4,6 +4,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+import torch
 from PIL import Image
 
 from benchmarks.fixtures import vit_small, write_photos
@@ -22,7 +23,7 @@ def run(options: Options) -> list[Result]:
         photos = write_photos(Path(scratch, "photos"), 4, _IMAGES // 4)
         classifier = adapt(photos, weights, settings={"scaling.device": "cpu"})
         classifier.export_onnx(file)
-        exported = OnnxClassifier(str(file))
+        exported = OnnxClassifier(str(file), torch.get_num_threads())
         images = [Image.open(path).convert("RGB") for path in sorted(photos.glob("*/*"))]
     results = []
     for size in (1, _IMAGES):

@@ -25,11 +25,14 @@ class Metadata(Record):
 
 
 class OnnxClassifier:
-    def __init__(self, file: str | bytes) -> None:
+    def __init__(self, file: str | bytes, threads: int = 0) -> None:
+        """With 0 `threads`, onnxruntime takes every core."""
         os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # read on import
         import onnxruntime
 
-        self._session = onnxruntime.InferenceSession(file, providers=["CPUExecutionProvider"])
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = threads
+        self._session = onnxruntime.InferenceSession(file, options, ["CPUExecutionProvider"])
         texts = self._session.get_modelmeta().custom_metadata_map
         self._described = Metadata(**{key: json.loads(texts[key]) for key in Metadata.model_fields})
 
