@@ -50,15 +50,16 @@ class Model(NamedTuple):
 
 
 def models_of(trial: RunFolder, on_targets: bool) -> Iterator[Model]:
-    """The last epoch with and without averaging, and more for the first seed of a main arm."""
+    """The last epoch, and more for a main arm's first seed. REAP's variants are not averaged."""
     job, arm = trial.read_job(), str(trial.description.arm)
     last = job.train.epochs
     if on_targets:
         yield from [Model(arm, job.seed, last, 0.5)] if arm in MAIN_ARMS else []
         return
     has_curve = arm in MAIN_ARMS and job.seed == 0
+    shares = (0.0,) if arm.startswith("reap-") else (0.5, 0.0)
     for epoch in sorted({last, 1, 2} if has_curve else {last}, reverse=True):
-        yield from (Model(arm, job.seed, epoch, share) for share in (0.5, 0.0))
+        yield from (Model(arm, job.seed, epoch, share) for share in shares)
 
 
 def accuracies(backbone: Backbone, sets: dict[str, ImageSet]) -> pd.DataFrame:

@@ -1,4 +1,4 @@
-# One seed each of REAP's variants and its rivals, under the protocol of training.yaml.
+# One seed each of REAP's variants, under the protocol of training.yaml.
 extends: training.yaml
 train: {epochs: 2}
 sweep:
@@ -8,9 +8,3 @@ sweep:
     reap-random: {method.noise_tokens: 8, method.selection: random}
     reap-threshold: {method.noise_tokens: 8, method.selection: threshold}
     reap-exact: {}
-    attn-temp: {method.name: attn-temp}
-    cd-cls: {method.name: cd-cls}
-    pmf:
-      method: {name: pmf, args: {shots: 1, queries: 2, episodes_per_epoch: 203}}
-    style-adv:
-      method: {name: style-adv, args: {shots: 1, queries: 2, episodes_per_epoch: 203}}
