@@ -1,9 +1,10 @@
-# The default fine-tuning against frozen features, on source validation classes. Set data.root.
-extends: evaluate
-backbone: {weights: facebook/dinov2-small, image_size: 84}
+# The `accurate` job's fine-tuning against its frozen setting, on the development sets.
+# Set data.root. benchmarks/study/finetuning.py runs it at each number of shots, and pairs them.
+extends: accurate
+backbone: {weights: facebook/dinov2-small, image_size: 112}
 eval:
-  targets: [tiny-imagenet/val]
-  shots: [1]
-  settings: [frozen, frozen-transductive, finetune, finetune-transductive]
-  refine_rounds: auto
-finetune: {episodes: 100, shard_size: 5}
+  targets: [dev/steel, dev/textures, dev/sketches, dev/waste, dev/tiles, dev/blood]
+  shots: [5]
+  settings: [frozen, finetune]
+  episodes: 600
+finetune: {episodes: 15, shard_size: 15}
