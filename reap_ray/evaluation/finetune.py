@@ -154,7 +154,7 @@ class FineTuner:
     ) -> None:
         config = self._config
         weights = [each for each in tuned.encoder.parameters() if each.requires_grad]
-        groups = [
+        groups: list[tuple[list[Tensor], float]] = [
             ([tuned.registers] if tuned.registers.numel() else [], config.register_lr),
             ([tuned.head.means] if tuned.head else [], config.head_lr),
             (weights, config.weights_lr),
