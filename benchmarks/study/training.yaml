@@ -7,7 +7,7 @@ data: {source: caltech, val: dev/tiles}
 train:
   epochs: 3
   batch_size: 16
-  precision: bfloat16
+  precision: float32
   keep_epochs: [1, 2, 3, 4, 5, 6]
   val_episodes: 100
 eval: {targets: [], shots: [5], episodes: 100}
