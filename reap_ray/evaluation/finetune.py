@@ -153,7 +153,7 @@ class FineTuner:
         progress: Progress | None,
     ) -> None:
         config = self._config
-        weights = [each for each in tuned.encoder.parameters() if each.requires_grad]
+        weights: list[Tensor] = [p for p in tuned.encoder.parameters() if p.requires_grad]
         groups: list[tuple[list[Tensor], float]] = [
             ([tuned.registers] if tuned.registers.numel() else [], config.register_lr),
             ([tuned.head.means] if tuned.head else [], config.head_lr),

@@ -61,7 +61,7 @@ def test_images_that_change_under_a_job_never_reach_the_cache(make_job, run_here
     original = first.read_bytes()
 
     class Meddling(ThisProcess):
-        def connect(self):
+        def connect(self, shards_left):
             # Of the same length, as the scan recorded it.
             small = encoded(Image.new("RGB", (40, 40)))
             first.write_bytes(small.ljust(len(original), b"\0"))
