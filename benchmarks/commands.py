@@ -110,7 +110,7 @@ def run(options: Options) -> list[Result]:
 
         sources = {
             f"Earlier release, {name}": partial(earlier.run, f"{_SOURCE} train.precision={name}")
-            for name in ("float32", "bfloat16")
+            for name in options.precisions
         }
         commands = {
             "A small source job": sources | {"This release": partial(now.run, _SOURCE)},

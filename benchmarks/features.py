@@ -56,8 +56,9 @@ def run(options: Options) -> list[Result]:
     with tempfile.TemporaryDirectory() as scratch:
         folder = write_photos(Path(scratch), 4, count // 4)
         builders = {
-            "Baseline, float32": partial(_baseline, folder, device, "float32"),
-            "Baseline, bfloat16": partial(_baseline, folder, device, "bfloat16"),
+            f"Baseline, {precision}": partial(_baseline, folder, device, precision)
+            for precision in options.precisions
+        } | {
             "`eval.readout=cls`, the default": partial(_ours, folder, device, "cls"),
             "`eval.readout=layers`": partial(_ours, folder, device, "layers"),
         }

@@ -121,6 +121,8 @@ def run(options: Options) -> list[Result]:
     with tempfile.TemporaryDirectory() as name:
         folder = write_photos(Path(name), _WAYS, _SHOTS + _QUERIES)
         for case in EPISODES:
+            if case == "Baseline, bfloat16" and "bfloat16" not in options.precisions:
+                continue
             with own_process() as process:
                 results.append(process.submit(measure, case, folder, options).result())
     return [each | {"speed_up": results[0]["seconds"] / each["seconds"]} for each in results]

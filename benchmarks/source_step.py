@@ -69,7 +69,7 @@ def _matmul_rate(device: torch.device, precision: str) -> float:
 
 def run(options: Options) -> list[Result]:
     device = torch.device(options.device)
-    rates = {name: _matmul_rate(device, name) for name in ("float32", "bfloat16")}
+    rates = {name: _matmul_rate(device, name) for name in options.precisions}
     builders, least_seconds = {}, []
     for precision, rate in rates.items():
         builders[f"Baseline, {precision}"] = partial(_baseline, device, precision)

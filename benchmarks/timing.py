@@ -13,6 +13,7 @@ from typing import Any
 import torch
 
 from reap_ray.common.devices import peak_memory_bytes
+from reap_ray.common.precision import fastest_precision
 
 Result = dict[str, Any]
 Case = Callable[[], object]
@@ -25,6 +26,11 @@ class Options:
     device: str
     rounds: int
     release: str = FIRST_RELEASE
+
+    @property
+    def precisions(self) -> list[str]:
+        """Of the baselines. Emulated bfloat16 is left out, since it can take hours."""
+        return list(dict.fromkeys(["float32", fastest_precision(self.device)]))
 
 
 def peak_gb(device: str) -> float:

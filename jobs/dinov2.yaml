@@ -1,6 +1,6 @@
 #!/usr/bin/env -S reap run
-# For DINOv2, whose features the paper's noise erases: drop a few clustered patches instead.
-# docs/results.md compares the candidates.
+# For short runs on DINOv2, which takes hundreds of steps to recover from the paper's noise:
+# it drops a few clustered patches instead. For longer runs, use `recommended`.
 extends: source.yaml
 backbone: {weights: facebook/dinov2-small}
 method: {registers: 0, replace_ratio: 0.3, fill: drop}

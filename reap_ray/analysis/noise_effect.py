@@ -40,8 +40,9 @@ class Effect:
             return None
         return (
             f"This perturbation erases the backbone's features (cosine {self.cosine:.2f}), so "
-            "training may do harm. A lower τ seldom helps. Try method.registers=0 with "
-            "method.fill=drop, or start from the `dinov2` job."
+            "accuracy falls for some hundreds of steps before it recovers. A lower τ seldom helps. "
+            "Train for over 1,000 steps with backbone.average=0.5, as the `recommended` job does. "
+            "For a shorter run, start from the `dinov2` job, which has method.fill=drop."
         )
 
 

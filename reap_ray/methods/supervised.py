@@ -1,7 +1,6 @@
 """Plain fine-tuning on the source: a linear classifier over its classes, on any backbone."""
 
 import math
-from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -27,8 +26,6 @@ class Supervised(Method):
         train_mode: bool = False
         """Let BatchNorm use and track the statistics of each micro-batch."""
 
-    advice_at_chance: ClassVar[str] = "try higher rates or more epochs."
-
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
         self.encoder_in_train_mode = self.config.train_mode
@@ -49,5 +46,8 @@ class Supervised(Method):
             return None
         return (
             f"The training loss, {loss:.2f}, is still at chance ({chance:.2f}). If it stays there, "
-            f"{self.advice_at_chance}"
+            f"{self.advice_at_chance()}"
         )
+
+    def advice_at_chance(self) -> str:
+        return "try higher rates or more epochs."

@@ -105,7 +105,12 @@ def test_checkpoints_also_go_by_the_clock(fit):
 
 def test_a_loss_at_chance_is_flagged(fit, caplog):
     fit("a", {"method.replace_ratio": 1})
-    assert "still at chance" in caplog.text
+    assert "still at chance" in caplog.text and "method.registers=0" in caplog.text
+
+
+def test_the_advice_at_chance_names_no_setting_that_the_run_has(fit, caplog):
+    fit("a", {"method.replace_ratio": 1, "method.registers": 0})
+    assert "method.fill=drop" in caplog.text and "method.registers" not in caplog.text
 
 
 def test_bfloat16_stays_close_to_float32(fit):

@@ -18,10 +18,6 @@ from reap_ray.runs.origin import Origin
 class Reap(Supervised):
     needs_tokens = True
     reads_reap_keys = True
-    advice_at_chance = (
-        "the perturbation leaves nothing to learn from: try method.registers=0 with "
-        "method.fill=drop, a lower method.replace_ratio, or more epochs."
-    )
 
     def __init__(self, setup: Setup) -> None:
         job = setup.job
@@ -42,6 +38,20 @@ class Reap(Supervised):
 
     def parameter_groups(self) -> dict[str, list[nn.Parameter]]:
         return regrouped(super().parameter_groups(), "backbone", self.perturbed.tau)
+
+    def advice_at_chance(self) -> str:
+        config = self.job.method
+        gentler = {
+            "a lower method.replace_ratio": config.replace_ratio > 0,
+            "method.fill=drop": config.replace_ratio > 0 and config.fill != "drop",
+            "method.registers=0": config.registers > 0,
+        }
+        if not (changes := [change for change, applies in gentler.items() if applies]):
+            return super().advice_at_chance()
+        return (
+            "train for more epochs, since REAP's noise can hold the loss there for the first "
+            f"hundred steps or so. Or perturb less, with {' or '.join(changes)}."
+        )
 
     def readings(self) -> dict[str, float]:
         return {"tau": abs(self.perturbed.tau.item())}
