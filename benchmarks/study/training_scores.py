@@ -1,6 +1,6 @@
 """Scores the weights that the training study kept, under both readouts. It resumes.
 
-python -m benchmarks.study.training_scores DATA STORAGE [dev | targets]
+python -m benchmarks.study.training_scores DATA STORAGE
 """
 
 import sys
@@ -19,14 +19,16 @@ from reap_ray.backbones.averaging import averaged
 from reap_ray.backbones.backbone import Backbone
 from reap_ray.backbones.encoder import Encoder
 from reap_ray.backbones.sources import load_backbone
+from reap_ray.common.devices import local_device
 from reap_ray.common.location import Location
 from reap_ray.config.schema import Job
 from reap_ray.config.target_stage import EvalConfig
 from reap_ray.data.image_set import ImageSet
 from reap_ray.evaluation.episodes import sample_episodes, spec_of
-from reap_ray.evaluation.extraction import extract_features
+from reap_ray.evaluation.extraction import load_views, read_views
 from reap_ray.evaluation.frozen import predict_frozen
 from reap_ray.evaluation.readouts import Features
+from reap_ray.evaluation.views import CENTRE
 from reap_ray.heads.registry import load_head
 from reap_ray.runs.folder import RunFolder
 from reap_ray.runs.glance import runs_in
@@ -36,7 +38,7 @@ from reap_ray.training.sampling import SourceBatches
 from reap_ray.training.state import TrainState
 from reap_ray.training.step import Stepper
 
-MAIN_ARMS = ("baseline", "reap")
+MAIN_ARMS = ("baseline", "reap", "reap-exact")
 _EPISODES = 300
 _HEADS = {"cls": "centred", "layers": "ridge"}
 
@@ -49,82 +51,99 @@ class Model(NamedTuple):
     """Of the starting weights."""
 
 
-def models_of(trial: RunFolder, on_targets: bool) -> Iterator[Model]:
-    """The last epoch, and more for a main arm's first seed. REAP's variants are not averaged."""
-    job, arm = trial.read_job(), str(trial.description.arm)
-    last = job.train.epochs
-    if on_targets:
-        yield from [Model(arm, job.seed, last, 0.5)] if arm in MAIN_ARMS else []
-        return
-    has_curve = arm in MAIN_ARMS and job.seed == 0
-    shares = (0.0,) if arm.startswith("reap-") else (0.5, 0.0)
-    for epoch in sorted({last, 1, 2} if has_curve else {last}, reverse=True):
-        yield from (Model(arm, job.seed, epoch, share) for share in shares)
+def scores_folder(storage: str) -> Location:
+    return Location.of(storage) / ".study"
 
 
-def accuracies(backbone: Backbone, sets: dict[str, ImageSet]) -> pd.DataFrame:
-    """A row per episode. The `layers` readout holds the `cls` one, so one pass serves both."""
-    encoder, tables = Encoder(backbone), []
-    for name, images in sets.items():
-        layers = extract_features(encoder, images, range(len(images)), EvalConfig(readout="layers"))
-        summaries = zip(layers.parts, layers.pieces(), strict=True)
-        final = [piece for part, piece in summaries if part.name.endswith("summary")][-1]
-        for shots in (1, 5):
-            episodes = sample_episodes(images, spec_of(Job(), shots), range(_EPISODES))
-            for readout, features in {"cls": Features.whole(final), "layers": layers}.items():
-                head = load_head(EvalConfig(head=_HEADS[readout]))
+class DecodedSet:
+    """Its pixels and episodes, which every model shares."""
+
+    def __init__(self, images: ImageSet, size: int, device: torch.device) -> None:
+        self._pixels = load_views(images, range(len(images)), [CENTRE], size)[0].to(device)
+        self._episodes = {
+            shots: sample_episodes(images, spec_of(Job(), shots), range(_EPISODES))
+            for shots in (1, 5)
+        }
+
+    @torch.no_grad()
+    def accuracies(self, encoder: Encoder, shots: tuple[int, ...]) -> Iterator[pd.DataFrame]:
+        """A row per episode. The `layers` readout holds the `cls` one, so one pass serves both."""
+        batches = [read_views(encoder, [batch], "layers") for batch in self._pixels.split(128)]
+        layers = Features(torch.cat([batch.values for batch in batches]).cpu(), batches[0].parts)
+        pieces = zip(layers.parts, layers.pieces(), strict=True)
+        final = [piece for part, piece in pieces if part.name.endswith("summary")][-1]
+        for readout, features in {"cls": Features.whole(final), "layers": layers}.items():
+            head = load_head(EvalConfig(head=_HEADS[readout]))
+            for count in shots:
+                episodes = self._episodes[count]
                 scored = episodes.accuracies(predict_frozen(features, episodes, head, False))
-                facts = {"set": name, "shots": shots, "readout": readout}
-                tables.append(
-                    pd.DataFrame(facts | {"episode": episodes.indices, "accuracy": scored})
-                )
-    return pd.concat(tables)
+                facts = {"shots": count, "readout": readout, "episode": episodes.indices}
+                yield pd.DataFrame(facts | {"accuracy": scored})
 
 
-def effort(trial: RunFolder, start: Backbone, data: str, epoch: int) -> dict[str, float]:
-    """What training to that epoch took, counting each step's matrix products as the first's."""
-    job, group = trial.read_job(), Group(torch.device("cpu"))
-    source = open_images(job.data.source, root=data)
-    batches = SourceBatches(source, job, start.architecture.image_size, group)
-    state = TrainState.fresh(start, job, len(source.counts), group.device)
-    with FlopCounterMode(display=False) as counter:
-        Stepper(state, job, group).accumulate(batches[0], progress=0.0)
-    steps = epoch * batches.steps_per_epoch
-    points = [point for point in read_history(trial) if steps - 50 < point["step"] <= steps]
-    loss = fmean(point["train/loss"] for point in points)
-    return {"steps": steps, "teraflop": steps * counter.get_total_flops() / 1e12, "loss": loss}
+class Scorer:
+    """Of the trials in one storage, which all start from the weights of `job`."""
 
+    def __init__(self, job: Job, data: str, storage: str) -> None:
+        self._start, self._device = load_backbone(job.backbone), local_device("auto")
+        self._data, self._folder = data, scores_folder(storage)
+        self._size = self._start.architecture.image_size
+        self._sets = {
+            name: DecodedSet(open_images(name, root=data), self._size, self._device)
+            for name in (*DEV, *TARGETS)
+        }
 
-def main(data: str, storage: str, which: str = "dev") -> None:
-    sets = {name: open_images(name, root=data) for name in DEV if which == "dev"} or {
-        name: open_images(name, root=data) for name in TARGETS
-    }
-    trials = [trial for run in runs_in(Location.of(storage)) for trial in run.trials()]
-    start, folder = load_backbone(trials[0].read_job().backbone), scores_folder(storage, which)
+    def score_untrained(self) -> None:
+        if not self._file(model := Model("untrained", 0, 0, 0.0)).exists():
+            self._keep(model, self._start, {"steps": 0, "teraflop": 0.0}, in_full=True)
 
-    def file_of(model: Model) -> Location:
-        return folder / f"{'-'.join(map(str, model))}.parquet"
+    def score(self, trial: RunFolder) -> None:
+        """The points of its curve on dev at five shots, and its end in full."""
+        job, arm = trial.read_job(), str(trial.description.arm)
+        steps_per_epoch, teraflop = self._cost(job)
+        for epoch in job.train.keep_epochs:
+            steps = epoch * steps_per_epoch
+            recent = [point for point in read_history(trial) if steps - 50 < point["step"] <= steps]
+            loss = fmean(point["train/loss"] for point in recent)
+            facts = {"steps": steps, "teraflop": steps * teraflop, "loss": loss}
+            trained = Backbone.read(trial.weights_of_epoch(epoch))
+            is_last = epoch == job.train.epochs
+            for share in (0.0, 0.5, 0.3, 0.7) if epoch >= 12 else (0.0, 0.5):
+                if not self._file(model := Model(arm, job.seed, epoch, share)).exists():
+                    in_full = is_last and share in (0.0, 0.5)
+                    self._keep(model, averaged(trained, self._start, share), facts, in_full)
 
-    def keep(model: Model, backbone: Backbone, facts: dict[str, float]) -> None:
-        table = accuracies(backbone, sets).assign(**model._asdict(), **facts)
-        file_of(model).write_table(pa.Table.from_pandas(table, preserve_index=False))
-        print(
-            model, table[table.shots == 5].groupby("readout").accuracy.mean().to_dict(), flush=True
+    def _cost(self, job: Job) -> tuple[int, float]:
+        """The steps of an epoch, and the TFLOP in the first one's matrix products."""
+        group, source = Group(self._device), open_images(job.data.source, root=self._data)
+        batches = SourceBatches(source, job, self._size, group)
+        state = TrainState.fresh(self._start, job, len(source.counts), group.device)
+        with FlopCounterMode(display=False) as counter:
+            Stepper(state, job, group).accumulate(batches[0], progress=0.0)
+        return batches.steps_per_epoch, counter.get_total_flops() / 1e12
+
+    def _file(self, model: Model) -> Location:
+        return self._folder / f"{'-'.join(map(str, model))}.parquet"
+
+    def _keep(
+        self, model: Model, backbone: Backbone, facts: dict[str, float], in_full: bool
+    ) -> None:
+        encoder = Encoder(backbone).to(self._device)
+        table = pd.concat(
+            rows.assign(set=name, **model._asdict(), **facts)
+            for name in (self._sets if in_full else DEV)
+            for rows in self._sets[name].accuracies(encoder, (1, 5) if in_full else (5,))
         )
+        self._file(model).write_table(pa.Table.from_pandas(table, preserve_index=False))
 
-    if not file_of(untrained := Model("untrained", 0, 0, 0.0)).exists():
-        keep(untrained, start, {"steps": 0, "teraflop": 0.0})
+
+def main(data: str, storage: str) -> None:
+    trials = [trial for run in runs_in(Location.of(storage)) for trial in run.trials()]
+    scorer = Scorer(trials[0].read_job(), data, storage)
+    scorer.score_untrained()
     for trial in trials:
-        for model in models_of(trial, which != "dev"):
-            if (kept := trial.weights_of_epoch(model.epoch)).exists() and not file_of(
-                model
-            ).exists():
-                weights = averaged(Backbone.read(kept), start, model.share)
-                keep(model, weights, effort(trial, start, data, model.epoch))
-
-
-def scores_folder(storage: str, which: str) -> Location:
-    return Location.of(storage) / ".study" / which
+        if trial.state == "finished":
+            scorer.score(trial)
 
 
 if __name__ == "__main__":
