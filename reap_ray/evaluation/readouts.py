@@ -99,4 +99,4 @@ def _rooted_covariance(offsets: Tensor) -> Tensor:
         step = 1.5 * identity - 0.5 * inverse @ root
         root, inverse = root @ step, step @ inverse
     rows, columns = torch.triu_indices(*identity.shape, device=root.device)
-    return root[:, rows, columns] * torch.where(rows == columns, 1, math.sqrt(2))
+    return root[:, rows, columns] * torch.where(rows == columns, 1.0, math.sqrt(2))
