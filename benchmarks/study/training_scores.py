@@ -18,6 +18,7 @@ from reap_ray import open_images
 from reap_ray.backbones.averaging import averaged
 from reap_ray.backbones.backbone import Backbone
 from reap_ray.backbones.encoder import Encoder
+from reap_ray.backbones.rounding import at_precision
 from reap_ray.backbones.sources import load_backbone
 from reap_ray.common.devices import local_device
 from reap_ray.common.location import Location
@@ -40,6 +41,7 @@ from reap_ray.training.step import Stepper
 
 MAIN_ARMS = ("baseline", "reap", "reap-exact")
 _EPISODES = 300
+_IN_FULL = [*DEV, *TARGETS], (1, 5)
 _HEADS = {"cls": "centred", "layers": "ridge"}
 
 
@@ -49,6 +51,14 @@ class Model(NamedTuple):
     epoch: int
     share: float
     """Of the starting weights."""
+
+
+def models_of(job: Job, arm: str) -> Iterator[tuple[Model, list[str], tuple[int, ...]]]:
+    """With their sets and shots: the points of a curve on dev, and its end in full."""
+    for epoch in job.train.keep_epochs:
+        for share in (0.0, 0.5, 0.3, 0.7) if epoch >= 12 else (0.0, 0.5):
+            in_full = epoch == job.train.epochs and share in (0.0, 0.5)
+            yield Model(arm, job.seed, epoch, share), *(_IN_FULL if in_full else (DEV, (5,)))
 
 
 def scores_folder(storage: str) -> Location:
@@ -68,7 +78,8 @@ class DecodedSet:
     @torch.no_grad()
     def accuracies(self, encoder: Encoder, shots: tuple[int, ...]) -> Iterator[pd.DataFrame]:
         """A row per episode. The `layers` readout holds the `cls` one, so one pass serves both."""
-        batches = [read_views(encoder, [batch], "layers") for batch in self._pixels.split(128)]
+        split = self._pixels.split(128 if self._pixels.is_cuda else 8)
+        batches = [read_views(encoder, [batch], "layers") for batch in split]
         layers = Features(torch.cat([batch.values for batch in batches]).cpu(), batches[0].parts)
         pieces = zip(layers.parts, layers.pieces(), strict=True)
         final = [piece for part, piece in pieces if part.name.endswith("summary")][-1]
@@ -95,23 +106,21 @@ class Scorer:
 
     def score_untrained(self) -> None:
         if not self._file(model := Model("untrained", 0, 0, 0.0)).exists():
-            self._keep(model, self._start, {"steps": 0, "teraflop": 0.0}, in_full=True)
+            self._keep(model, self._start, *_IN_FULL, steps=0, teraflop=0.0)
 
     def score(self, trial: RunFolder) -> None:
-        """The points of its curve on dev at five shots, and its end in full."""
-        job, arm = trial.read_job(), str(trial.description.arm)
+        job, history = trial.read_job(), read_history(trial)
         steps_per_epoch, teraflop = self._cost(job)
-        for epoch in job.train.keep_epochs:
-            steps = epoch * steps_per_epoch
-            recent = [point for point in read_history(trial) if steps - 50 < point["step"] <= steps]
-            loss = fmean(point["train/loss"] for point in recent)
-            facts = {"steps": steps, "teraflop": steps * teraflop, "loss": loss}
-            trained = Backbone.read(trial.weights_of_epoch(epoch))
-            is_last = epoch == job.train.epochs
-            for share in (0.0, 0.5, 0.3, 0.7) if epoch >= 12 else (0.0, 0.5):
-                if not self._file(model := Model(arm, job.seed, epoch, share)).exists():
-                    in_full = is_last and share in (0.0, 0.5)
-                    self._keep(model, averaged(trained, self._start, share), facts, in_full)
+        for model, sets, shots in models_of(job, str(trial.description.arm)):
+            if self._file(model).exists():
+                continue
+            steps = model.epoch * steps_per_epoch
+            loss = fmean(each["train/loss"] for each in history if 0 <= steps - each["step"] < 50)
+            trained = Backbone.read(trial.weights_of_epoch(model.epoch))
+            weights = averaged(trained, self._start, model.share)
+            self._keep(
+                model, weights, sets, shots, steps=steps, teraflop=steps * teraflop, loss=loss
+            )
 
     def _cost(self, job: Job) -> tuple[int, float]:
         """The steps of an epoch, and the TFLOP in the first one's matrix products."""
@@ -126,13 +135,18 @@ class Scorer:
         return self._folder / f"{'-'.join(map(str, model))}.parquet"
 
     def _keep(
-        self, model: Model, backbone: Backbone, facts: dict[str, float], in_full: bool
+        self,
+        model: Model,
+        backbone: Backbone,
+        sets: list[str],
+        shots: tuple[int, ...],
+        **facts: float,
     ) -> None:
-        encoder = Encoder(backbone).to(self._device)
+        encoder = at_precision(Encoder(backbone).to(self._device), "auto")
         table = pd.concat(
             rows.assign(set=name, **model._asdict(), **facts)
-            for name in (self._sets if in_full else DEV)
-            for rows in self._sets[name].accuracies(encoder, (1, 5) if in_full else (5,))
+            for name in sets
+            for rows in self._sets[name].accuracies(encoder, shots)
         )
         self._file(model).write_table(pa.Table.from_pandas(table, preserve_index=False))
 
