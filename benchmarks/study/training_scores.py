@@ -26,7 +26,7 @@ from reap_ray.config.schema import Job
 from reap_ray.config.target_stage import EvalConfig
 from reap_ray.data.image_set import ImageSet
 from reap_ray.evaluation.episodes import sample_episodes, spec_of
-from reap_ray.evaluation.extraction import load_views, read_views
+from reap_ray.evaluation.extraction import CPU_IMAGES_PER_THREAD, load_views, read_views
 from reap_ray.evaluation.frozen import predict_frozen
 from reap_ray.evaluation.readouts import Features
 from reap_ray.evaluation.views import CENTRE
@@ -39,9 +39,8 @@ from reap_ray.training.sampling import SourceBatches
 from reap_ray.training.state import TrainState
 from reap_ray.training.step import Stepper
 
-MAIN_ARMS = ("baseline", "reap", "reap-exact")
+MAIN_ARMS = ("baseline", "reap")
 _EPISODES = 300
-_IN_FULL = [*DEV, *TARGETS], (1, 5)
 _HEADS = {"cls": "centred", "layers": "ridge"}
 
 
@@ -54,11 +53,13 @@ class Model(NamedTuple):
 
 
 def models_of(job: Job, arm: str) -> Iterator[tuple[Model, list[str], tuple[int, ...]]]:
-    """With their sets and shots: the points of a curve on dev, and its end in full."""
-    for epoch in job.train.keep_epochs:
-        for share in (0.0, 0.5, 0.3, 0.7) if epoch >= 12 else (0.0, 0.5):
-            in_full = epoch == job.train.epochs and share in (0.0, 0.5)
-            yield Model(arm, job.seed, epoch, share), *(_IN_FULL if in_full else (DEV, (5,)))
+    """With their sets and shots. Only main arms meet the targets, and one seed gives a curve."""
+    last, is_main = job.train.epochs, arm in MAIN_ARMS
+    yield Model(arm, job.seed, last, 0.5), [*DEV, *TARGETS] if is_main else DEV, (1, 5)
+    yield Model(arm, job.seed, last, 0.0), DEV, (1, 5)
+    for epoch in job.train.keep_epochs if is_main and job.seed == 0 else ():
+        if epoch < last:
+            yield from ((Model(arm, job.seed, epoch, share), DEV, (5,)) for share in (0.0, 0.5))
 
 
 def scores_folder(storage: str) -> Location:
@@ -78,7 +79,7 @@ class DecodedSet:
     @torch.no_grad()
     def accuracies(self, encoder: Encoder, shots: tuple[int, ...]) -> Iterator[pd.DataFrame]:
         """A row per episode. The `layers` readout holds the `cls` one, so one pass serves both."""
-        split = self._pixels.split(128 if self._pixels.is_cuda else 8)
+        split = self._pixels.split(128 if self._pixels.is_cuda else CPU_IMAGES_PER_THREAD)
         batches = [read_views(encoder, [batch], "layers") for batch in split]
         layers = Features(torch.cat([batch.values for batch in batches]).cpu(), batches[0].parts)
         pieces = zip(layers.parts, layers.pieces(), strict=True)
@@ -106,7 +107,7 @@ class Scorer:
 
     def score_untrained(self) -> None:
         if not self._file(model := Model("untrained", 0, 0, 0.0)).exists():
-            self._keep(model, self._start, *_IN_FULL, steps=0, teraflop=0.0)
+            self._keep(model, self._start, [*DEV, *TARGETS], (1, 5), steps=0, teraflop=0.0)
 
     def score(self, trial: RunFolder) -> None:
         job, history = trial.read_job(), read_history(trial)

@@ -8,6 +8,7 @@ import sys
 import pandas as pd
 from matplotlib.figure import Figure
 
+from benchmarks.study.readouts import DEV
 from benchmarks.study.training_scores import MAIN_ARMS, scores_folder
 from reap_ray.common.figures import png_bytes
 from reap_ray.common.location import Location
@@ -16,9 +17,9 @@ _MODEL = ["arm", "steps", "share"]
 _CELL = ["readout", "shots"]
 
 
-def read_scores(storage: str, which: str) -> pd.DataFrame:
+def read_scores(storage: str) -> pd.DataFrame:
     """With each episode's gain over the untrained weights."""
-    files = scores_folder(storage, which).children()
+    files = scores_folder(storage).children()
     scores = pd.concat(file.read_table().to_pandas() for file in files)
     episode = [*_CELL, "set", "episode"]
     untrained = scores[scores.arm == "untrained"].set_index(episode).accuracy.rename("untrained")
@@ -66,12 +67,12 @@ def curves(scores: pd.DataFrame) -> Figure:
 
 
 def main(storage: str, figure: str) -> None:
-    on_dev = read_scores(storage, "dev")
-    print_tables(on_dev)
-    Location.of(figure).write_bytes(png_bytes(curves(on_dev)))
-    if scores_folder(storage, "targets").children():
-        print("\nOn the targets")
-        print_tables(read_scores(storage, "targets"))
+    scores = read_scores(storage)
+    on_dev = scores["set"].isin(DEV)
+    Location.of(figure).write_bytes(png_bytes(curves(scores[on_dev])))
+    for title, own in {"On dev": scores[on_dev], "On the targets": scores[~on_dev]}.items():
+        print(f"\n# {title}")
+        print_tables(own)
 
 
 if __name__ == "__main__":
