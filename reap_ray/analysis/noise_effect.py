@@ -41,8 +41,9 @@ class Effect:
         return (
             f"This perturbation erases the backbone's features (cosine {self.cosine:.2f}), so "
             "accuracy falls for some hundreds of steps before it recovers. A lower τ seldom helps. "
-            "Train for over 1,000 steps with backbone.average=0.5, as the `recommended` job does. "
-            "For a shorter run, start from the `dinov2` job, which has method.fill=drop."
+            "Train for over 1,000 steps. On DINOv2, also set backbone.average=0.5, as the "
+            "`recommended` job does. For a shorter run, start from the `dinov2` job, which has "
+            "method.fill=drop."
         )
 
 

@@ -49,8 +49,8 @@ class Reap(Supervised):
         if not (changes := [change for change, applies in gentler.items() if applies]):
             return super().advice_at_chance()
         return (
-            "train for more epochs, since REAP's noise can hold the loss there for the first "
-            f"hundred steps or so. Or perturb less, with {' or '.join(changes)}."
+            "train for more epochs, since REAP's noise can hold the loss there for some "
+            f"hundreds of steps. Or perturb less, with {' or '.join(changes)}."
         )
 
     def readings(self) -> dict[str, float]:
