@@ -19,7 +19,7 @@ from reap_ray.runs.statistics import Estimate, episode_accuracies, mean_of_estim
 _JOB = Path(__file__).with_name("finetune.yaml")
 _BY_SHOTS = {
     5: [],
-    20: ["finetune.episodes=4", "eval.queries=10"],  # the smallest classes hold 30 images
+    20: ["finetune.episodes=6", "eval.queries=10"],  # the smallest classes hold 30 images
     1: ["finetune.episodes=2"],
 }
 
