@@ -48,9 +48,13 @@ def run_tune(
     """Returns the errors of trials whose actors died more than `restarts` times."""
     # Inside a trial's actor, Tune would complain of the result files that we turned off.
     logging.getLogger("ray.tune").setLevel(logging.ERROR)
+    # All of a job's runs share Tune's registry. Under one name, a trial's shards would pass their
+    # resources on to the sweep's next trials, whose own workers would then wait for them.
+    name = f"reap-{uuid.uuid4().hex}"
+    tune.register_trainable(name, tune.with_resources(_Actor, resources))
     with scratch_storage() as scratch:
         run_config = tune.RunConfig(
-            name=f"reap-{uuid.uuid4().hex}",
+            name=name,
             storage_path=scratch,
             verbose=0,
             failure_config=tune.FailureConfig(max_failures=restarts),
@@ -58,7 +62,7 @@ def run_tune(
             **options,
         )
         tuner = tune.Tuner(
-            tune.with_resources(_Actor, resources),
+            name,
             param_space=space | {"step": Shared(step)},
             tune_config=config,
             run_config=run_config,

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 import ray
 import torch
+from ray import tune
 from safetensors.torch import load_file
 
 from reap_ray import InputError
@@ -15,6 +16,7 @@ from reap_ray.config.loading import with_values
 from reap_ray.runs.folder import RunFolder
 from reap_ray.runtime import cluster
 from reap_ray.runtime.runner import check_job, run_job
+from reap_ray.runtime.tuning import run_tune
 from tests.support import tiny_job, wait_until
 
 pytestmark = pytest.mark.usefixtures("on_cluster")
@@ -89,6 +91,22 @@ def test_a_dead_actors_placement_group_is_released(connected):
 
     wait_until(is_released)
     assert ray.util.placement_group_table(mine)["state"] == "CREATED"
+
+
+def test_a_later_trial_takes_no_cpu_after_an_earlier_one_ran_shards(connected, tmp_path):
+    """With the shards' CPU or GPU, it would wait for ever for a worker that needs the same one."""
+
+    def trial(config, step):
+        held = ray.util.get_current_placement_group().bundle_specs
+        (tmp_path / config["name"]).write_text(json.dumps(held))
+        if config["name"] == "earlier":
+            run_tune(lambda config, step: {"done": True}, {"cpu": 1}, {}, tune.TuneConfig(), 0)
+        return {"done": True}
+
+    space = {"name": tune.grid_search(["earlier", "later"])}
+    in_turn = tune.TuneConfig(max_concurrent_trials=1, reuse_actors=True)
+    assert not run_tune(trial, {"cpu": 0, "memory": 1}, space, in_turn, 0)
+    assert json.loads((tmp_path / "later").read_text()) == [{"memory": 1}]
 
 
 def test_more_epochs_go_on_with_another_number_of_workers(trained, tmp_path):
