@@ -12,3 +12,4 @@ sweep:
   arms:
     baseline: {method.name: supervised}
     reap: {method.noise_tokens: 8, train.epochs: 6}
+    reap-fade: {method.noise_tokens: 8, method.fade_in_steps: 200}

@@ -53,11 +53,12 @@ class Model(NamedTuple):
 
 
 def models_of(job: Job, arm: str) -> Iterator[tuple[Model, list[str], tuple[int, ...]]]:
-    """With their sets and shots. Only main arms meet the targets, and one seed gives a curve."""
+    """With their sets and shots. Only main arms meet the targets, and few need early epochs."""
     last, is_main = job.train.epochs, arm in MAIN_ARMS
     yield Model(arm, job.seed, last, 0.5), [*DEV, *TARGETS] if is_main else DEV, (1, 5)
     yield Model(arm, job.seed, last, 0.0), DEV, (1, 5)
-    for epoch in job.train.keep_epochs if is_main and job.seed == 0 else ():
+    shows_dip = (is_main and job.seed == 0) or job.method.fade_in_steps > 0
+    for epoch in job.train.keep_epochs if shows_dip else ():
         if epoch < last:
             yield from ((Model(arm, job.seed, epoch, share), DEV, (5,)) for share in (0.0, 0.5))
 

@@ -6,4 +6,3 @@ sweep:
     reap-exact: {}
     reap-random: {method.noise_tokens: 8, method.selection: random}
     reap-threshold: {method.noise_tokens: 8, method.selection: threshold}
-    reap-fade: {method.noise_tokens: 8, method.fade_in_steps: 200}
