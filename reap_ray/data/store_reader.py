@@ -95,7 +95,8 @@ class StoreReader:
         try:
             return bytes(shard.read_at(length, offset))
         except OSError as error:
-            if "NO_SUCH_KEY" in str(error):  # deleted since it was opened
+            # Deleted since it was opened. The second code is for a 404 with no readable body.
+            if "NO_SUCH_KEY" in str(error) or "RESOURCE_NOT_FOUND" in str(error):
                 raise FileNotFoundError(f"{file} no longer exists") from None
             raise
 

@@ -35,6 +35,8 @@ class Counting(BaseHTTPRequestHandler):
                 store.request(self.command, self.path, headers=self.headers)
                 reply = store.getresponse()
                 status, headers, body = reply.status, reply.getheaders(), reply.read()
+        if status == 404 and self.server.bare_404:
+            headers, body = [("Content-Length", 0)], b""
         self.send_response_only(status)
         for header in headers:
             self.send_header(*header)
@@ -46,6 +48,7 @@ class Counting(BaseHTTPRequestHandler):
 
 class Front(ThreadingHTTPServer):
     request_queue_size = 128
+    bare_404 = False
 
 
 @pytest.fixture(scope="module")
@@ -110,7 +113,9 @@ def test_throttling_is_waited_out(front, source):
     assert verify_pack(images.home).fingerprint == source.fingerprint and not +front.to_refuse
 
 
-def test_a_shard_that_goes_while_it_is_open_is_named(front):
+@pytest.mark.parametrize("bare_404", [False, True])
+def test_a_shard_that_goes_while_it_is_open_is_named(front, bare_404):
+    front.bare_404 = bare_404
     images = open_images(front.uri)
     images.encoded(0)
     (front.direct / images.file(0).name).delete()
