@@ -5,7 +5,7 @@
 extends: evaluate.yaml
 eval:
   readout: layers
-  views: wide
+  views: whole
   head: ridge
   settings: [frozen, frozen-transductive]
 finetune:
@@ -16,3 +16,4 @@ finetune:
   batch_size: 25
   registers: 0
   augment: false
+  mirror: false

@@ -24,6 +24,7 @@ needs_samples = pytest.mark.skipif(not (SHARED / "data").is_dir(), reason="no sa
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 REAP = [sys.executable, "-m", "reap_ray"]
 PATIENCE = 600  # seconds after which a process counts as hung
+GAINS = {"train.backbone_lr": 1e-4, "eval.episodes": 600}  # a training that clearly beats its start
 
 
 def tiny_vit(seed=0, **options):

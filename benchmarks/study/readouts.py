@@ -14,7 +14,7 @@ _EPISODES = 600
 DEV = [f"dev/{name}" for name in ("steel", "textures", "sketches", "waste", "tiles", "blood")]
 _OBJECTS = "tiny-imagenet/val"
 TARGETS = ["ChestX", "ISIC", "EuroSAT", "CropDiseases"]
-_ACCURATE = {"readout": "layers", "views": "wide", "head": "ridge"}
+_ACCURATE = {"readout": "layers", "views": "whole", "head": "ridge"}
 _TRANSDUCTIVE = {"settings": "frozen-transductive"}
 _UNEVEN = {"imbalance": 2}
 _PAIR = {"paper's": {}, "accurate": _ACCURATE}
@@ -43,6 +43,7 @@ TABLES = {
         _PAIR
         | {"cls, ridge": {"head": "ridge"}}
         | {"one view": _ACCURATE | {"views": "centre"}}
+        | {"mirrored": _ACCURATE | {"views": "wide"}}
         | {head: _ACCURATE | {"head": head} for head in ("centred", "logistic")}
     ),
     "transduction": Table(_both_protocols(_SETTINGS | _RIVALS)),

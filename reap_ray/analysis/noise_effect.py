@@ -1,5 +1,6 @@
 """Whether a method's noise suits a backbone."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,6 +18,7 @@ from reap_ray.methods.reap.perturbation import PerturbedEncoder
 # Between DINOv2, which the paper's noise erases, and a supervised ViT-B/16, which it does not.
 _ERASED = 0.25
 _ERASED_BY_REGISTERS = 0.5
+_STEPS_TO_RECOVER, _STEPS_IF_FADED = 1000, 600  # docs/results.md
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,15 +37,25 @@ class Effect:
         )
 
     @property
-    def warning(self) -> str | None:
-        if self.cosine >= _ERASED and self.registers_cosine >= _ERASED_BY_REGISTERS:
+    def erases_features(self) -> bool:
+        return self.cosine < _ERASED or self.registers_cosine < _ERASED_BY_REGISTERS
+
+    def warning_for(self, job: Job, steps_per_epoch: int) -> str | None:
+        """Of a job that would end before its accuracy has recovered."""
+        needed = _STEPS_IF_FADED if job.method.fade_in_steps else _STEPS_TO_RECOVER
+        planned = job.train.epochs * steps_per_epoch
+        if not self.erases_features or planned >= needed:
             return None
+        outcome = "this job will probably keep its starting weights"
+        fixes = [f"Set train.epochs={math.ceil(needed / steps_per_epoch)}"]
+        if 1 not in job.backbone.shares:
+            outcome = "this job may end below its starting weights"
+            fixes.append("backbone.average=auto, which keeps those if they are better")
+        fixes.append("start from the `dinov2` job, which perturbs less")
         return (
-            f"This perturbation erases the backbone's features (cosine {self.cosine:.2f}), so "
-            "accuracy falls for some hundreds of steps before it recovers. A lower τ seldom helps. "
-            "Train for over 1,000 steps. On DINOv2, also set backbone.average=0.5, as the "
-            "`recommended` job does. For a shorter run, start from the `dinov2` job, which has "
-            "method.fill=drop."
+            f"This perturbation erases the backbone's features (cosine {self.cosine:.2f}), and "
+            f"accuracy takes about {needed:,} steps to recover. With {planned:,} planned, "
+            f"{outcome}. {', or '.join(fixes)}."
         )
 
 

@@ -25,7 +25,6 @@ class Preview:
     method: MethodConfig
 
     def effect(self) -> Effect:
-        """Prints as one line, and has a `warning` if the features are erased."""
         return measure_perturbation(self.encoder, self.images, **self.method.model_dump())
 
     def sheet(self) -> Figure:

@@ -5,6 +5,8 @@ from reap_ray.backbones.backbone import Backbone
 
 def averaged(trained: Backbone, start: Backbone, share: float) -> Backbone:
     """`share` of the result is `start`, even if `trained` is such a mix already."""
+    if share == 1:  # to the bit, and without the registers that training added
+        return Backbone(start.architecture, start.tensors, trained.origin.updated(start_share=1.0))
     present = trained.origin.start_share or 0.0
     towards_start = (share - present) / (1 - present)
     tensors = {

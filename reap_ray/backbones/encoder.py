@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from reap_ray.backbones.backbone import Backbone
 from reap_ray.backbones.lora import merge_lora
+from reap_ray.backbones.normalisation import require_normalised
 from reap_ray.common.devices import autocast
 from reap_ray.common.errors import InputError
 from reap_ray.config.source_stage import BackboneConfig
@@ -47,6 +48,8 @@ class Encoder(nn.Module):
     uses_every_parameter = False
     precision = "float32"
     """Another only in the copy that `at_precision` makes."""
+    checks_floats = False
+    """Only for a user's own calls, since it waits for the device."""
     mean: Tensor
     std: Tensor
 
@@ -65,7 +68,11 @@ class Encoder(nn.Module):
         model = self.architecture.empty_model()
         # Assigning is the only way onto the meta device, but it would untie shared parameters.
         is_empty = next(model.parameters()).is_meta
-        model.load_state_dict({name: t.clone() for name, t in tensors.items()}, assign=is_empty)
+        # One layout, so that results do not depend on how a file's tensors lay in memory.
+        copies = {
+            name: t.clone(memory_format=torch.contiguous_format) for name, t in tensors.items()
+        }
+        model.load_state_dict(copies, assign=is_empty)
         for module in model.modules():
             # Otherwise timm reads the weight of `qkv` itself, past whatever wraps that layer.
             if hasattr(module, "qkv_bias_separate"):
@@ -104,7 +111,11 @@ class Encoder(nn.Module):
 
     def normalise(self, images: Tensor) -> Tensor:
         images = images.to(self.device, non_blocking=True)
-        return (images / 255 - self.mean) / self.std if images.dtype == torch.uint8 else images
+        if images.dtype == torch.uint8:
+            return (images / 255 - self.mean) / self.std
+        if self.checks_floats and not (torch.compiler.is_compiling() or torch.jit.is_tracing()):
+            require_normalised(images, self.mean, self.std)
+        return images
 
     def forward(self, images: Tensor, extra: Tensor | None = None) -> Tensor:
         """[batch, 3, size, size] to [batch, width]. `extra` [batch, n, width] joins the tokens.
@@ -147,4 +158,6 @@ def load_encoder(
     from reap_ray.backbones.sources import load_backbone  # its families subclass Encoder
 
     config = BackboneConfig(weights=os.fspath(weights), image_size=image_size, heads=heads)
-    return Encoder(load_backbone(config))
+    encoder = Encoder(load_backbone(config))
+    encoder.checks_floats = True
+    return encoder

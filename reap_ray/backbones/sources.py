@@ -68,7 +68,7 @@ def _from_folder(folder: Location, known: dict[str, Any], template: Template | N
             model = timm.create_model(f"local-dir:{folder}", pretrained=True)
         return Template(model, arguments).filled(model.state_dict(), known, str(folder))
     stated = config.get("pretrained_cfg", config)
-    stated = {key: stated[key] for key in ("mean", "std", "input_size") if key in stated}
+    stated = {key: stated[key] for key in ("mean", "std", "input_size", "tag") if key in stated}
     return _from_file(file, known, Template.named(config["architecture"], arguments, **stated))
 
 

@@ -40,14 +40,24 @@ class Template:
         if not PlainVit.accepts(self.model):
             return {}
         block = self.model.blocks[0]
+        built_with = ACTIVATIONS[type(block.mlp.act).__name__.lower()]
         return {
             "depth": len(self.model.blocks),
             "heads": block.attn.num_heads,
-            "activation": ACTIVATIONS[type(block.mlp.act).__name__.lower()],
+            "activation": "quick_gelu" if self._was_trained_with_quick_gelu() else built_with,
             "norm_eps": block.norm1.eps,
             "mean": list(self.model.pretrained_cfg["mean"]),
             "std": list(self.model.pretrained_cfg["std"]),
         }
+
+    def _was_trained_with_quick_gelu(self) -> bool:
+        """timm builds such weights with GELU, and only notes it in its own list of them."""
+        stated = self.model.pretrained_cfg
+        if not stated.get("tag") or "act_layer" in self.arguments:
+            return False
+        name = f"{stated['architecture']}.{stated['tag']}"
+        listed = timm.get_pretrained_cfg(name) if name in timm.list_pretrained() else None
+        return listed is not None and "QuickGELU" in str(listed.notes)
 
     def filled(self, checkpoint: Any, known: dict[str, Any], name: str) -> Backbone:
         """`known` overrides `plain_facts`."""

@@ -12,10 +12,12 @@ from reap_ray.classifier.assembly import Assembly, Built, plan_folds
 from reap_ray.classifier.candidates import best_of
 from reap_ray.classifier.classifier import Classifier
 from reap_ray.classifier.embedding import find_pool, support_features, with_unlabelled
+from reap_ray.classifier.gathering import gather
 from reap_ray.classifier.growing import grow
 from reap_ray.classifier.support import Support
 from reap_ray.common.devices import local_device
 from reap_ray.common.errors import InputError
+from reap_ray.common.location import Location
 from reap_ray.config.loading import load_job, with_values
 from reap_ray.config.schema import Job
 from reap_ray.config.unused_keys import warn_of_unused_keys
@@ -26,7 +28,7 @@ from reap_ray.heads.registry import HEADS, load_head
 from reap_ray.runs.auto_precision import settled_here
 
 Place = str | os.PathLike[str]
-ACCURATE = {"eval.readout": "layers", "eval.views": "wide", "eval.head": "ridge"}
+ACCURATE = {"eval.readout": "layers", "eval.views": "whole", "eval.head": "ridge"}
 """As in jobs/accurate.yaml."""
 _PAPERS_TUNING = {"registers", "register_kind", "register_init", "register_lr"}
 _PAPERS_TUNING |= {"head_lr", "backbone_lr", "views"}
@@ -99,12 +101,13 @@ class Adaptation:
             raise InputError("Give --weights to start a classifier, or --add-to to add to one.")
         job = adaptation_job(self.settings, self.weights[0], self.finetune)
         pool = find_pool(self.unlabelled, job)
-        images = open_support(self.support, job)
+        images = open_images(self.support, bad_images=job.data.bad_images)
         announce(images)
-        if len(set(self.weights)) > 1 and not plan_folds(Support.of(images), job, self.folds):
+        images, support = gather(images)
+        if len(set(self.weights)) > 1 and not plan_folds(support, job, self.folds):
             raise InputError(
-                "Comparing weights needs a class with two images, and two folds or more. "
-                "Add images, or give one --weights."
+                "Comparing weights needs classes with two images of different things, and two "
+                "folds or more. Add images, or give one --weights."
             )
         # All are read first, so that a mistyped name costs no work.
         backbones = {
@@ -112,10 +115,15 @@ class Adaptation:
             for name in dict.fromkeys(self.weights)
         }
         return best_of(
-            {name: self._build(images, pool, each, job) for name, each in backbones.items()}
+            {
+                name: self._build(images, support, pool, each, job)
+                for name, each in backbones.items()
+            }
         )
 
-    def _build(self, images: ImageSet, pool: list[str], backbone: Backbone, job: Job) -> Built:
+    def _build(
+        self, images: ImageSet, support: Support, pool: list[Location], backbone: Backbone, job: Job
+    ) -> Built:
         device = local_device(job.scaling.device)
         encoder, job = Encoder(backbone).to(device).eval(), settled_here(job, device.type)
         assembly = Assembly(
@@ -127,8 +135,8 @@ class Adaptation:
             folds=self.folds,
         )
         if job.eval.settings[0].tunes:
-            return assembly.tuned(images)
-        support = replace(Support.of(images), features=support_features(encoder, images, job.eval))
+            return assembly.tuned(images, support)
+        support = replace(support, features=support_features(encoder, images, job.eval))
         if pool:
             support = with_unlabelled(support, pool, encoder, images.pixels, job.eval)
         return assembly.frozen(support)
@@ -137,7 +145,7 @@ class Adaptation:
 def adaptation_job(settings: Iterable[tuple[str, Any]], weights: str, finetune: bool) -> Job:
     """The most accurate settings, unless the user names the paper's head or fine-tuning."""
     own = list(settings)
-    chosen = [*own, ("backbone.weights", weights)]
+    chosen = [("finetune.mirror", False), *own, ("backbone.weights", weights)]
     if finetune:
         chosen.append(("eval.settings", "finetune"))
     job = with_values(Job(), [*ACCURATE.items(), *_tuning_under(own), *chosen])
@@ -165,12 +173,5 @@ def _tuning_under(own: list[tuple[str, Any]]) -> list[tuple[str, Any]]:
     best = load_job("accurate").finetune.model_dump(exclude_defaults=True)
     named = {key.removeprefix("finetune.") for key, _ in own if key.startswith("finetune.")}
     named |= {name for key, names in own if key == "finetune" for name in names or ()}
-    selects = named & (best.keys() - {"steps", "registers"})
+    selects = named & (best.keys() - {"steps", "registers", "mirror"})
     return [] if named & _PAPERS_TUNING and not selects else [("finetune", best)]
-
-
-def open_support(path: str | os.PathLike[str], job: Job) -> ImageSet:
-    images = open_images(path, bad_images=job.data.bad_images)
-    if len(images.counts) < 2:
-        raise InputError(f"{path} has one class, '{images.classes[0]}'. Add a second class folder.")
-    return images

@@ -9,7 +9,7 @@ from reap_ray.backbones.encoder import Encoder
 from reap_ray.classifier.classifier import Classifier
 from reap_ray.classifier.details import Details
 from reap_ray.classifier.fitting import Fitter, FrozenFitter, TuningFitter
-from reap_ray.classifier.folds import Folds
+from reap_ray.classifier.folds import Folds, groups_per_class
 from reap_ray.classifier.held_out import Trial
 from reap_ray.classifier.support import Support
 from reap_ray.config.schema import Job
@@ -42,8 +42,7 @@ class Assembly:
         fitter = FrozenFitter(self.encoder, support, self.job)
         return self._built(fitter, support, plan_folds(support, self.job, self.folds))
 
-    def tuned(self, images: ImageSet) -> Built:
-        support = Support.of(images)
+    def tuned(self, images: ImageSet, support: Support) -> Built:
         folds = plan_folds(support, self.job, self.folds)
         fitter = TuningFitter(self.encoder, images, self.job, 1 + (folds.count if folds else 0))
         return self._built(fitter, support, folds)
@@ -55,6 +54,7 @@ class Assembly:
         model = trial.calibrated(model) if trial else replace(model, boundary=None)
         names = [part.name for part in fitter.parts]
         shares = model.blend.weights[0].tolist() if model.blend else None
+        groups = groups_per_class(support.labels, support.groups).tolist()
         details = Details(
             weights=self.weights,
             weights_fingerprint=self.fingerprint,
@@ -67,6 +67,7 @@ class Assembly:
             part_weights=dict(zip(names, shares, strict=True)) if shares else None,
             finetune=self.job.finetune.model_dump() if setting.tunes else None,
             images=support.counts,
+            groups=dict(zip(support.counts, groups, strict=True)),
             unlabelled=len(support.pool.digests) if support.pool else 0,
             held_out=trial.estimate() if trial else None,
             calibrated=trial is not None,

@@ -21,14 +21,15 @@ def rank(trials: dict[str, Trial]) -> dict[str, Candidate]:
     names, ranked = sorted(trials, key=merit, reverse=True), {}
     for name in names:
         differences = trials[names[0]].right - trials[name].right
+        worth = trials[name].folds.worth
         # One imagined disagreement, or two that agree on a few images would be surely equal.
-        spread = math.sqrt(VARIANCE_FACTOR * (len(differences) * differences.var() + 1))
+        spread = math.sqrt(VARIANCE_FACTOR * (worth * differences.var() + 1))
         ranked[name] = Candidate(
             weights=redact(name),
             accuracy=estimates[name]["accuracy"],
             interval=estimates[name]["interval"],
             behind=estimates[names[0]]["accuracy"] - estimates[name]["accuracy"],
-            margin=0.0 if name == names[0] else 100 * Z95 * spread / len(differences),
+            margin=0.0 if name == names[0] else 100 * Z95 * spread / worth,
         )
     return ranked
 

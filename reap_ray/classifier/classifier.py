@@ -11,6 +11,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from reap_ray.classifier.description import FILE, Description
 from reap_ray.classifier.details import Details
 from reap_ray.classifier.image_sources import ImageSource, read_image
 from reap_ray.classifier.labelled import open_as_before
@@ -18,10 +19,13 @@ from reap_ray.classifier.model import Model
 from reap_ray.classifier.onnx_classifier import Metadata
 from reap_ray.classifier.onnx_export import write_onnx
 from reap_ray.classifier.scorecard import Scorecard, score_images
+from reap_ray.classifier.support import FILE as SUPPORT_FILE
 from reap_ray.classifier.support import Support
-from reap_ray.common.errors import InputError, check_format
-from reap_ray.common.location import Location, require_unused
+from reap_ray.common.errors import DamagedFileError, InputError, first_line
+from reap_ray.common.guard import OutputFile, OutputFolder
+from reap_ray.common.location import Location
 from reap_ray.common.precision import has_fast_bfloat16, resolve_precision, warn_of_slow_bfloat16
+from reap_ray.common.text import redact
 from reap_ray.config.loading import with_values
 from reap_ray.config.schema import Job
 from reap_ray.data.batches import prefetched
@@ -29,8 +33,7 @@ from reap_ray.data.pixels.raster import BadImageError
 from reap_ray.evaluation.views import VIEWS, squares_of, stack_views
 from reap_ray.runs.data_summary import PixelMapping
 
-FORMAT = 3
-FILES = ("classifier.json", "weights.safetensors", "head.safetensors")
+FILES = (FILE, "weights.safetensors", "head.safetensors")
 """All that predicting needs."""
 _BATCH_SIZE = 32
 Images = Iterable[ImageSource] | ImageSource
@@ -60,7 +63,14 @@ class Classifier:
     """How it was made: `weights`, `setting`, `images` per class and the `held_out` accuracy."""
     _model: Model = field(repr=False)
     _pixels: PixelMapping = field(repr=False)
-    _support: Support | None = field(default=None, repr=False)
+    _stored_support: Support | InputError | None = field(default=None, repr=False)
+    """Or why it cannot be read, which only what needs it is told."""
+
+    @property
+    def _support(self) -> Support | None:
+        if isinstance(self._stored_support, InputError):
+            raise self._stored_support
+        return self._stored_support
 
     def predict(self, images: Images, *, unknown: bool = False) -> list[Prediction]:
         """One prediction for each path, encoded file or PIL image.
@@ -85,8 +95,9 @@ class Classifier:
     def score(
         self, labelled: str | os.PathLike[str], *, bad_images: Literal["stop", "skip"] = "stop"
     ) -> Scorecard:
-        """Measure it on labelled images, in any layout."""
-        return score_images(self, open_as_before(labelled, self._pixels, bad_images))
+        """Measure it on labelled images, in any layout. Its own support images are left out."""
+        seen = self._support.digests if self._support else None
+        return score_images(self, open_as_before(labelled, self._pixels, bad_images), seen)
 
     def stream(
         self, images: Iterable[ImageSource], *, unknown: bool = False
@@ -137,14 +148,14 @@ class Classifier:
             )
         raise InputError(
             "This classifier cannot tell unknown images, because none of its own was held out. "
-            "Make it again with two images or more of a class, and two folds or more."
+            "Make it again with two different things or more in a class, and two folds or more."
         )
 
     def _read_all(self, images: Images) -> Iterator[Reading]:
         single = isinstance(images, str | os.PathLike | bytes | Image.Image)
         for source, outcome in self.readings([images] if single else images):  # type: ignore[list-item, arg-type]
             if isinstance(outcome, InputError):
-                name = source if isinstance(source, str | os.PathLike) else "an image"
+                name = redact(str(source)) if isinstance(source, str | os.PathLike) else "an image"
                 raise InputError(f"Cannot read {name}: {outcome}.")
             yield outcome
 
@@ -164,24 +175,16 @@ class Classifier:
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Into a new or empty folder."""
-        location = Location.of(folder)
-        require_unused(location)
-        description = {
-            "format": FORMAT,
-            "classes": self.classes,
-            "details": self.details,
-            "pixels": self._pixels.stored(),
-        }
-        with location.built_whole() as building:
-            self._model.write(building, self.details)
+        with OutputFolder.claim(folder, last=FILE).filling() as staged:
+            self._model.write(staged, self.details)
             if self._support:
-                self._support.write(building)
-            (building / "classifier.json").write_json(description)
+                self._support.write(staged)
+            Description(self.classes, self.details, self._pixels).write(staged)
 
     def export_onnx(self, file: str | os.PathLike[str]) -> None:
         """Resizing, backbone, readout and head, in one new file that onnxruntime runs."""
         described = Metadata(classes=self.classes, unknown=self.unknown_label, pixels=self._pixels)
-        write_onnx(self._model, described, Location.of(file))
+        write_onnx(self._model, described, OutputFile.claim(file))
 
     @classmethod
     def load(
@@ -192,12 +195,18 @@ class Classifier:
         for name in FILES:
             if not (location / name).exists():
                 raise InputError(f"{location} has no {name}. Give a folder that `reap adapt` made.")
-        description = (location / "classifier.json").read_json()
-        check_format(description.get("format"), FORMAT, location)
-        details = description["details"]
-        pixels = PixelMapping.from_stored(description.get("pixels"))
+        classes, details, pixels = Description.read(location)
         model = Model.read(location, details, device, _precision(precision, details, device))
-        return cls(description["classes"], details, model, pixels, Support.read(location))
+        return cls(classes, details, model, pixels, _support_or_fault(location))
+
+
+def _support_or_fault(folder: Location) -> Support | InputError | None:
+    try:
+        return Support.read(folder)
+    except (DamagedFileError, OSError) as error:
+        reason = error.args[1] if isinstance(error, DamagedFileError) else first_line(error)
+        fix = "Scoring and adding images need it. Restore it, or run `reap adapt` again."
+        return DamagedFileError(folder / SUPPORT_FILE, reason, fix)
 
 
 def _precision(choice: str | None, details: Details, device: str) -> str:

@@ -20,7 +20,8 @@ class Columns:
         if (self.top > 1 or self.probabilities) and not self.classifier.details.get("calibrated"):
             log.warning(
                 "These probabilities are not calibrated: the classifier is from an earlier "
-                "release, or none of its images was held out."
+                "release, or none of its images was held out. Run `reap adapt` again, with two "
+                "images or more of each class."
             )
 
     def types(self) -> dict[str, type]:

@@ -4,10 +4,12 @@ from typing import Any, NotRequired, TypedDict
 
 
 class HeldOut(TypedDict):
-    """Classifiers of formats 1 and 2 lack the keys that are not required."""
+    """Earlier formats lack some of the keys that are not required."""
 
     method: str
     images: int
+    groups: NotRequired[int]
+    """Those images show this many different things."""
     accuracy: float
     """In percent, where classes are as common as among the held-out images."""
     interval: NotRequired[list[float]]
@@ -43,6 +45,8 @@ class Details(TypedDict):
     """The job's `finetune` keys."""
     images: dict[str, int]
     """By class."""
+    groups: NotRequired[dict[str, int]]
+    """By class: how many different things its images show."""
     unlabelled: NotRequired[int]
     held_out: HeldOut | None
     calibrated: NotRequired[bool]

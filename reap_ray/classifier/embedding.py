@@ -20,7 +20,7 @@ from reap_ray.data.decoding import decode
 from reap_ray.data.image_set import ImageSet, pixel_digest
 from reap_ray.data.overview import what_was_left_out
 from reap_ray.data.pixels.raster import BadImageError
-from reap_ray.data.unlabelled import find_images
+from reap_ray.data.unlabelled import FoundImage, find_images
 from reap_ray.evaluation.extraction import extract_features, read_views
 from reap_ray.evaluation.readouts import Features
 from reap_ray.evaluation.views import VIEWS, squares_of, stack_views
@@ -38,7 +38,7 @@ def support_features(encoder: Encoder, images: ImageSet, config: EvalConfig) -> 
     return Features(torch.cat([chunk.values for chunk in chunks]), chunks[0].parts)
 
 
-def find_pool(places: Sequence[str], job: Job) -> list[str]:
+def find_pool(places: Sequence[str], job: Job) -> list[Location]:
     """The files to learn from, or a fixed sample of them."""
     if not places:
         return []
@@ -48,9 +48,9 @@ def find_pool(places: Sequence[str], job: Job) -> list[str]:
             "Leave out --unlabelled, or else --finetune and eval.head."
         )
     found = list(find_images(places))
-    for line in what_was_left_out(each for each in found if not isinstance(each, str)):
+    for line in what_was_left_out(each for each in found if not isinstance(each, FoundImage)):
         log.info(line)
-    paths = sorted({each for each in found if isinstance(each, str)})
+    paths = sorted({each.file.location for each in found if isinstance(each, FoundImage)}, key=str)
     if not paths:
         raise InputError(f"Found no images in {', '.join(places)}. Give image files or folders.")
     if len(paths) > LARGEST_POOL:
@@ -60,26 +60,30 @@ def find_pool(places: Sequence[str], job: Job) -> list[str]:
 
 
 def with_unlabelled(
-    support: Support, paths: list[str], encoder: Encoder, pixels: PixelMapping, config: EvalConfig
+    support: Support,
+    paths: list[Location],
+    encoder: Encoder,
+    pixels: PixelMapping,
+    config: EvalConfig,
 ) -> Support:
     support = support.with_pool(_read_pool(encoder, paths, pixels, config))
     if not support.pool:
-        log.warning("Every unlabelled image is also a labelled one, so they add nothing.")
+        log.info("Every unlabelled image is also a labelled one, so they add nothing.")
     return support
 
 
 @torch.no_grad()
 def _read_pool(
-    encoder: Encoder, paths: Sequence[str], pixels: PixelMapping, config: EvalConfig
+    encoder: Encoder, paths: Sequence[Location], pixels: PixelMapping, config: EvalConfig
 ) -> Pool:
     """An unreadable file costs a pool little, so it is only named."""
     encoder, size, faults = at_precision(encoder, config.precision), config.batch_size, []
 
-    def load(batch: Sequence[str]) -> dict[str, list[Image.Image]]:
+    def load(batch: Sequence[Location]) -> dict[str, list[Image.Image]]:
         squares = {}
         for path in batch:
             try:
-                image = decode(Location.of(path).read_bytes(), pixels)
+                image = decode(path.read_bytes(), pixels)
             except (BadImageError, OSError) as error:
                 faults.append(f"{path}: {getattr(error, 'strerror', None) or error}")
                 continue
@@ -99,5 +103,6 @@ def _read_pool(
     if not rows:
         raise InputError(f"No unlabelled image could be read. {name_some(faults, 3, '; ')}.")
     if faults:
-        log.warning(f"Skipping {len(faults)} unlabelled file(s): {name_some(faults, 5, '; ')}")
+        named = name_some(faults, 5, "; ")
+        log.warning(f"Skipping {len(faults)} unlabelled file(s). Repair or remove them: {named}")
     return Pool(sorted(rows), torch.stack([rows[digest] for digest in sorted(rows)]))

@@ -86,7 +86,10 @@ class TuningFitter(Fitter):
         super().__init__(torch.from_numpy(images.labels), job)
         self._tuner = FineTuner(encoder, images, job)
         if not self._tuner.can_learn_from(self._labels):
-            log.warning("Nothing is fine-tuned, since that needs a class with two images.")
+            log.warning(
+                "Nothing is fine-tuned, since that needs a class with two images. Add images, or "
+                "leave out --finetune."
+            )
         self._draws = Draws.for_rows(torch.zeros(1), job.seed)
         self._progress = Progress(
             "Fine-tuning and cross-validating: step", fits * job.finetune.steps

@@ -1,7 +1,9 @@
 """Which support images are held out together."""
 
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -21,54 +23,90 @@ _MOST_FOLDS_WITH_POOL = 5
 class Folds:
     """Every fold takes its share of every class, so that the classes shrink together.
 
-    A class's only image is never held out, and copies of an image are held out with it.
+    A group of images that show the same thing is held out whole, unless a class has no other.
     """
 
     labels: Tensor
-    originals: Tensor
-    """[images]: the index of each image's first copy."""
+    groups: Tensor
+    """[images], as in `Support.groups`."""
     held: Tensor
-    """The images that are held out, once in each round."""
+    """The images that are scored, once in each round. An exact copy is not scored again."""
     count: int
     rounds: int
     method: str
 
     @classmethod
     def plan(cls, support: Support, asked: int, *, tunes: bool, is_cheap: bool) -> "Folds | None":
-        """A small frozen classifier leaves one image of each class out, whatever is `asked`."""
-        labels, first = support.labels, dict[tuple[str, str], int]()
-        originals = torch.tensor([first.setdefault(key, n) for n, key in enumerate(support.keys)])
-        distinct = originals.unique()
-        sizes = labels[distinct].bincount()
-        held, largest = distinct[sizes[labels[distinct]] > 1], int(sizes.max())
+        """A small frozen classifier leaves one group of each class out, whatever is `asked`."""
+        labels, groups, first = support.labels, support.groups, dict[tuple[str, str], int]()
+        distinct = torch.tensor(
+            [first.setdefault(k, n) for n, k in enumerate(support.keys)]
+        ).unique()
+        sizes = groups_per_class(labels, groups)
+        held = distinct[~torch.isin(groups[distinct], groups[sizes[labels] == 1])]
+        # If most classes of several images are one group, the rest cannot speak for them.
+        if 2 * len(labels[held].unique()) <= (labels[distinct].bincount() > 1).sum():
+            return None
+        units, largest = len(groups[held].unique()), int(sizes.max())
         is_small = len(labels) <= _MOST_IMAGES_FOR_SINGLES and (
-            is_cheap or len(held) <= _MOST_COSTLY_SINGLES
+            is_cheap or units <= _MOST_COSTLY_SINGLES
         )
         singly = is_small and not tunes and not (support.pool and largest > _MOST_FOLDS_WITH_POOL)
         if is_small and not tunes:
             asked = largest if singly else _MOST_FOLDS_WITH_POOL
-        if (count := min(asked, len(held))) < 2:
+        if (count := min(asked, units)) < 2:
             return None
         rounds = min(_MOST_ROUNDS, max(1, _FITS_WANTED // count)) if singly else 1
         method = "leave-one-out" if singly else f"{count}-fold"
-        return cls(labels, originals, held, count, 1 if support.pool else rounds, method)
+        return cls(labels, groups, held, count, 1 if support.pool else rounds, method)
 
     @property
     def held_labels(self) -> Tensor:
         return self.labels[self.held]
 
+    @cached_property
+    def company(self) -> np.ndarray:
+        """For each scored image, how many of them share its group and class. They count as one."""
+        cells = torch.stack([self.groups[self.held], self.held_labels], dim=1)
+        _, cell, sizes = cells.unique(dim=0, return_inverse=True, return_counts=True)
+        return sizes[cell].numpy()
+
+    @property
+    def worth(self) -> float:
+        """How many independent images would say as much as the scored ones."""
+        return len(self.held) / float(self.company.mean())
+
     def splits(self) -> Iterator[tuple[Tensor, Tensor]]:
         """The images to fit on and those to score, round by round."""
+        units, classes = self.groups[self.held].unique(), defaultdict(set)
+        for group, label in zip(self.groups.tolist(), self.labels.tolist(), strict=True):
+            classes[group].add(label)
+        sizes = groups_per_class(self.labels, self.groups).tolist()
         for turn in range(self.rounds):
-            shuffled = self.held[
-                Draws.for_rows(self.held, "folds", turn).uniform("order").argsort()
-            ]
-            by_class = shuffled[self.labels[shuffled].argsort(stable=True)]
-            for fold in range(self.count):
-                held = by_class[fold :: self.count]
-                yield torch.nonzero(~torch.isin(self.originals, held)).flatten(), held
+            shuffled = units[Draws.for_rows(units, "folds", turn).uniform("order").argsort()]
+            by_class = shuffled[self.labels[shuffled].argsort(stable=True)].tolist()
+            for fold in _dealt(by_class, self.count, classes, sizes):
+                is_out = torch.isin(self.groups, torch.tensor(fold))
+                yield torch.nonzero(~is_out).flatten(), self.held[is_out[self.held]]
 
     def shots(self) -> tuple[np.ndarray, np.ndarray]:
-        """The size of each held-out image's class: in its fold, and in the whole support set."""
-        sizes = self.held_labels.bincount()[self.held_labels].numpy()
+        """The groups in each scored image's class: in its fold, and in the whole support set."""
+        sizes = groups_per_class(self.labels, self.groups)[self.held_labels].numpy()
         return sizes - np.maximum(1, sizes / self.count), sizes
+
+
+def groups_per_class(labels: Tensor, groups: Tensor) -> Tensor:
+    return torch.stack([labels, groups], dim=1).unique(dim=0)[:, 0].bincount()
+
+
+def _dealt(
+    groups: Sequence[int], count: int, classes: Mapping[int, set[int]], sizes: Sequence[int]
+) -> list[list[int]]:
+    """In turn, but past any fold that would then hold all the groups of a class."""
+    folds, taken = defaultdict[int, list[int]](list), Counter[tuple[int, int]]()
+    for place, group in enumerate(groups):
+        turns = [*range(place % count, count), *range(place % count), *range(count, len(folds) + 1)]
+        fold = next(f for f in turns if all(taken[f, c] + 1 < sizes[c] for c in classes[group]))
+        folds[fold].append(group)
+        taken.update((fold, label) for label in classes[group])
+    return list(folds.values())

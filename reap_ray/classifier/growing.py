@@ -1,19 +1,20 @@
 """A frozen classifier with more images or classes, from the features that it stored."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import Any
 
 from reap_ray.classifier.assembly import Assembly
 from reap_ray.classifier.classifier import Classifier
 from reap_ray.classifier.embedding import find_pool, support_features, with_unlabelled
-from reap_ray.classifier.labelled import lookalikes, open_as_before
-from reap_ray.classifier.support import FILE, Support
+from reap_ray.classifier.gathering import gather
+from reap_ray.classifier.labelled import open_as_before
+from reap_ray.classifier.support import FILE, Support, keys_of
 from reap_ray.common.devices import local_device
 from reap_ray.common.errors import InputError, name_some
 from reap_ray.common.progress import log
 from reap_ray.config.loading import with_values
 from reap_ray.config.schema import Job
+from reap_ray.data.class_names import class_key
 from reap_ray.data.image_set import ImageSet
 
 _FREE = {"data": {"bad_images"}, "scaling": {"device"}, "eval": {"batch_size"}}
@@ -44,12 +45,14 @@ def grow(
     pool = find_pool(unlabelled, job)
     images = open_as_before(more, earlier._pixels, job.data.bad_images)
     announce(images)
-    images, support = _new_images(images, known), known
-    if len(images):
-        features = support_features(encoder, images, job.eval)
-        support = known.joined(replace(Support.of(images), features=features))
-    elif not pool:
+    images, support = gather(images, known)
+    new, sources = images.only_rows([d not in known.digests for _, d in keys_of(images)]), [known]
+    if len(new):
+        sources.append(Support(keys_of(new), support_features(encoder, new, job.eval)))
+    elif (support.keys, support.ties) == (known.keys, known.ties) and not pool:
         raise InputError(f"The classifier already has every image in {more}. Give new ones.")
+    _say_what_was_known(images, known)
+    support = support.with_features_from(*sources).with_pool(known.pool)
     if pool:
         support = with_unlabelled(support, pool, encoder, earlier._pixels, job.eval)
     assembly = Assembly(
@@ -80,19 +83,15 @@ def _job_of(classifier: Classifier, settings: Sequence[tuple[str, Any]]) -> Job:
     return with_values(stored, settings)
 
 
-def _new_images(images: ImageSet, known: Support) -> ImageSet:
-    keys, earlier = Support.of(images).keys, set(known.keys)
-    is_new = [key not in earlier for key in keys]
-    if repeated := is_new.count(False):
+def _say_what_was_known(images: ImageSet, known: Support) -> None:
+    earlier = {(class_key(name), digest) for name, digest in known.keys}
+    files, repeated, corrected = images.table["name"].to_pylist(), 0, []
+    for file, (name, digest) in zip(files, keys_of(images), strict=True):
+        if (class_key(name), digest) in earlier:
+            repeated += 1
+        elif digest in known.digests:
+            corrected.append(f"{file} to {name}")
+    if repeated:
         log.info(f"Passing over {repeated} image(s) that the classifier already has")
-    names = zip(images.table["name"].to_pylist(), keys, strict=True)
-    if moved := [name for name, key in names if key not in earlier and key[1] in known.digests]:
-        log.warning(
-            f"The classifier has {name_some(moved, 5)} under another class, and keeps both labels. "
-            "To correct a label, run `reap adapt` on all the images together."
-        )
-    new_classes = [name for name in images.classes if name not in known.counts]
-    if alike := lookalikes(new_classes, list(known.counts)):
-        pairs = name_some(f"'{name}' beside '{like}'" for name, like in alike.items())
-        log.warning(f"Adding the class {pairs}. If they are one class, spell them alike.")
-    return replace(images, table=images.table.filter(is_new))
+    if corrected:
+        log.info(f"Changing the class of {len(corrected)} image(s): {name_some(corrected, 5)}")

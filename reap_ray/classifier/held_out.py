@@ -60,10 +60,11 @@ class Trial:
         return HeldOut(
             method=self.folds.method,
             images=len(right),
+            groups=len(self.folds.groups[self.folds.held].unique()),
             accuracy=100 * accuracy,
-            interval=wilson(accuracy, len(right) / VARIANCE_FACTOR),
+            interval=wilson(accuracy, self.folds.worth / VARIANCE_FACTOR),
             balanced_accuracy=100 * even,
-            balanced_interval=wilson(even, worth / VARIANCE_FACTOR),
+            balanced_interval=wilson(even, worth * self.folds.worth / len(right) / VARIANCE_FACTOR),
         )
 
     def _with_every_image(self, accuracy: float, weights: np.ndarray) -> float:
@@ -80,10 +81,11 @@ class Trial:
         return float(ndtr(ndtri(accuracy) + lead * (math.sqrt(in_fold / in_all) - 1)))
 
     def loss(self, temperature: float) -> float:
-        """The cross-entropy, summed over the images."""
+        """The cross-entropy, summed over the groups."""
         labels = self.folds.held_labels.repeat(self.folds.rounds)
-        total = F.cross_entropy(self.logits.flatten(0, 1) / temperature, labels, reduction="sum")
-        return float(total) / self.folds.rounds
+        losses = F.cross_entropy(self.logits.flatten(0, 1) / temperature, labels, reduction="none")
+        by_image = losses.view(self.folds.rounds, -1).double().mean(dim=0).numpy()
+        return float((by_image / self.folds.company).sum())
 
     def temperature(self) -> float:
         """Held near 1, or a few images that are all right would make every answer certain."""

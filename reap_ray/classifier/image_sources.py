@@ -1,23 +1,78 @@
 """The forms in which a classifier takes an image."""
 
+import io
 import os
+from contextlib import suppress
+from pathlib import Path
 
-from PIL import Image
+import numpy as np
+from PIL import Image, ImageFile
 
 from reap_ray.common.location import Location
 from reap_ray.data.decoding import decode, upright_rgb
-from reap_ray.data.pixels.raster import BadImageError
+from reap_ray.data.pixels.raster import BadImageError, check_size
 from reap_ray.runs.data_summary import PixelMapping
 
-ImageSource = str | os.PathLike[str] | bytes | Image.Image
+ImageSource = str | os.PathLike[str] | Location | bytes | Image.Image
+_DARKEST_TOP = 2**14
+"""Of a range whose high bytes alone are too dark to pass for an ordinary picture."""
 
 
 def read_image(source: ImageSource, pixels: PixelMapping) -> Image.Image:
     """As upright 8-bit RGB, or else a BadImageError."""
     try:
         if isinstance(source, Image.Image):
-            return upright_rgb(source, pixels)
+            return _from_pillow(source, pixels)
         data = source if isinstance(source, bytes) else Location.of(source).read_bytes()
         return decode(data, pixels)
     except OSError as error:
         raise BadImageError(error.strerror or str(error)) from None
+
+
+def _from_pillow(image: Image.Image, pixels: PixelMapping) -> Image.Image:
+    """From its file where that is at hand, since Pillow drops bits and bands of deep images."""
+    check_size(*image.size)
+    data = _file_behind(image)
+    image.load()  # before its orientation is read, since this turns a TIFF and removes the tag
+    if data and _is_unedited(image, data):
+        return decode(data, pixels)
+    top = pixels.range[1] if pixels.range else 0
+    is_colour = image.mode in ("RGB", "RGBA")
+    if (
+        is_colour
+        and 256 <= top < _DARKEST_TOP
+        and np.asarray(image)[..., :3].max() <= top // 256 + 1
+    ):
+        raise BadImageError(
+            "Pillow has kept only the high byte of its deep colours; give the file's path or bytes"
+        )
+    return upright_rgb(image, pixels)
+
+
+def _file_behind(image: Image.Image) -> bytes | None:
+    if not isinstance(image, ImageFile.ImageFile) or image.format not in (
+        "TIFF",
+        "PNG",
+        "JPEG2000",
+    ):
+        return None
+    with suppress(OSError, ValueError):
+        if stream := image.fp:
+            position = stream.tell()
+            stream.seek(0)
+            data = stream.read()
+            stream.seek(position)
+            return data
+        return Path(os.fsdecode(image.filename)).read_bytes()
+    return None
+
+
+def _is_unedited(image: Image.Image, data: bytes) -> bool:
+    with suppress(OSError, ValueError):
+        fresh = Image.open(io.BytesIO(data), formats=[str(image.format)])
+        return (fresh.mode, fresh.tobytes(), fresh.size) == (
+            image.mode,
+            image.tobytes(),
+            image.size,
+        )
+    return False

@@ -1,12 +1,9 @@
-"""Labelled images for a classifier that exists: their pixels and their classes' names."""
+"""Labelled images for a classifier that exists."""
 
 import os
-from collections import Counter
-from collections.abc import Sequence
 from typing import Literal
 
 from reap_ray.common.errors import InputError
-from reap_ray.data.class_checks import plain_name
 from reap_ray.data.image_set import ImageSet
 from reap_ray.data.opening import open_images
 from reap_ray.runs.data_summary import PixelMapping
@@ -22,10 +19,3 @@ def open_as_before(
             "Remove ::range= and ::bands= from the path."
         )
     return images
-
-
-def lookalikes(names: Sequence[str], classes: Sequence[str]) -> dict[str, str]:
-    """For each name that has one, the only class that differs from it just in formatting."""
-    spellings = Counter(map(plain_name, classes))
-    by_plain = {plain_name(each): each for each in classes}
-    return {name: by_plain[plain_name(name)] for name in names if spellings[plain_name(name)] == 1}

@@ -17,7 +17,7 @@ from reap_ray import __version__
 from reap_ray.classifier.model import Model
 from reap_ray.classifier.onnx_classifier import INPUT, OUTPUTS, Metadata, OnnxClassifier
 from reap_ray.common.errors import InputError, first_line
-from reap_ray.common.location import Location, require_writable
+from reap_ray.common.guard import OutputFile
 from reap_ray.common.progress import log
 from reap_ray.config.benchmark import RESIZE_FACTOR
 from reap_ray.evaluation.views import VIEWS, View, squares_of, stack_views
@@ -42,11 +42,8 @@ class NotExportableError(InputError):
         super().__init__(f"This classifier cannot be written as ONNX: {reason}.")
 
 
-def write_onnx(model: Model, described: Metadata, file: Location) -> None:
-    if file.exists():
-        raise InputError(f"{file} already exists. Remove it, or choose a new file.")
-    require_writable(file.parent)
-    file.write_bytes(_checked_onnx(model, described))
+def write_onnx(model: Model, described: Metadata, file: OutputFile) -> None:
+    file.write(_checked_onnx(model, described))
     if options := described.pixels.as_options():
         log.info(
             f"This classifier reads files with {options}. Its ONNX model takes 8-bit RGB, so "

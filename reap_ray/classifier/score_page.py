@@ -10,14 +10,20 @@ from jinja2 import Environment
 from PIL import Image
 
 from reap_ray.classifier.scorecard import Scorecard
-from reap_ray.common.location import Location
+from reap_ray.common.guard import OutputFile
 
+_MARK = "reap_ray score page"
 _MOST_CLASSES = 30
 _MOST_MISTAKES = 24
 _THUMBNAIL = (240, 240)
 
 
+def claim_page(file: str | os.PathLike[str]) -> OutputFile:
+    return OutputFile.claim(file, _MARK)
+
+
 def write_page(card: Scorecard, file: str | os.PathLike[str], title: str) -> None:
+    output = claim_page(file)
     worst = card.mistakes[:_MOST_MISTAKES]
     pictures = map(_thumbnail, card._set.images([mistake.position for mistake in worst]))
     template = files("reap_ray.classifier").joinpath("score_page.html").read_text(encoding="utf-8")
@@ -25,13 +31,14 @@ def write_page(card: Scorecard, file: str | os.PathLike[str], title: str) -> Non
         Environment(autoescape=True, trim_blocks=True)
         .from_string(template)
         .render(
+            mark=_MARK,
             title=title,
             card=card,
             shown=_classes_of_matrix(card),
             worst=list(zip(worst, pictures, strict=True)),
         )
     )
-    Location.of(file).write_bytes(page.encode(errors="replace"))
+    output.write(page.encode(errors="replace"))
 
 
 def _classes_of_matrix(card: Scorecard) -> list[str]:

@@ -2,16 +2,17 @@
 
 import os
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import asdict, dataclass, field, fields
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from reap_ray.classifier.intervals import balanced, wilson
-from reap_ray.classifier.labelled import lookalikes
-from reap_ray.classifier.support import Support
+from reap_ray.classifier.support import keys_of
 from reap_ray.common.errors import InputError, name_some
 from reap_ray.common.progress import Progress, log
+from reap_ray.data.class_names import class_key
 from reap_ray.data.image_set import ImageSet
 
 if TYPE_CHECKING:
@@ -56,7 +57,7 @@ class Scorecard:
     other_classes: dict[str, int]
     """Images of classes that the classifier lacks. They count in no figure."""
     support_images: int | None
-    """How many were also in the support set; None if the classifier cannot tell."""
+    """How many were left out for being in the support set; None if the classifier cannot tell."""
     accuracy_without_support: float | None
     warnings: list[str]
     mistakes: list[Mistake] = field(repr=False)
@@ -81,17 +82,25 @@ def calibration_error(confidences: np.ndarray, right: np.ndarray) -> float:
     return 100 * float(np.abs(np.bincount(bins, confidences - right)).sum()) / len(right)
 
 
-def score_images(classifier: "Classifier", everything: ImageSet) -> Scorecard:
+def score_images(
+    classifier: "Classifier", everything: ImageSet, seen: Collection[str] | None
+) -> Scorecard:
+    """`seen` holds the digests of the support images, if the classifier knows them."""
     names = _matched_classes(everything, classifier.classes)
-    images = everything.only_classes(list(names))
-    keys, files = Support.of(images).keys, images.table["name"].to_pylist()
-    truths = [names[name] for name, _ in keys]
+    matched = everything.only_classes(list(names))
+    images = matched.only_rows([digest not in (seen or ()) for _, digest in keys_of(matched)])
+    if not len(images):
+        raise InputError(
+            "The classifier was made from every one of these images, so a score would mean "
+            "nothing. Give images that it has not seen."
+        )
+    files, truths = images.table["name"].to_pylist(), [names[name] for name, _ in keys_of(images)]
     labels, confidences = _predictions(classifier, images)
     right = np.array([truth == label for truth, label in zip(truths, labels, strict=True)])
-    support = classifier._support
-    seen = np.array([digest in support.digests for _, digest in keys]) if support else None
     others = {name: count for name, count in everything.counts.items() if name not in names}
-    warnings = [*_about_classes(names, others, classifier.classes), *_about_overlap(seen, right)]
+    left_out = None if seen is None else len(matched) - len(images)
+    present = {name: names[name] for name in images.classes}
+    warnings = [*_about_classes(present, others, classifier.classes), *_about_overlap(left_out)]
     for warning in warnings:
         log.warning(warning)
 
@@ -110,10 +119,8 @@ def score_images(classifier: "Classifier", everything: ImageSet) -> Scorecard:
         classes=_class_scores(classifier.classes, confusion, Counter(labels)),
         confusion=confusion,
         other_classes=others,
-        support_images=None if seen is None else int(seen.sum()),
-        accuracy_without_support=(
-            None if seen is None or seen.all() else 100 * float(right[~seen].mean())
-        ),
+        support_images=left_out,
+        accuracy_without_support=None if seen is None else 100 * float(right.mean()),
         warnings=warnings,
         mistakes=[Mistake(n, files[n], truths[n], labels[n], confidences[n]) for n in wrong],
         _set=images,
@@ -122,9 +129,9 @@ def score_images(classifier: "Classifier", everything: ImageSet) -> Scorecard:
 
 def _matched_classes(images: ImageSet, classes: list[str]) -> dict[str, str]:
     """From the set's names to the classifier's."""
-    # A set that has both 'a' and 'A' means two classes by them.
-    absent = [name for name in classes if name not in images.counts]
-    found = lookalikes(images.classes, absent) | {n: n for n in images.classes if n in classes}
+    known = {class_key(name): name for name in classes}
+    found = {n: known[class_key(n)] for n in images.classes if class_key(n) in known}
+    found |= {name: name for name in images.classes if name in classes}
     if not found:
         raise InputError(
             f"The images' classes ({name_some(images.classes)}) and the classifier's "
@@ -165,25 +172,22 @@ def _class_scores(
 def _about_classes(names: dict[str, str], others: dict[str, int], classes: list[str]) -> list[str]:
     warnings, present = [], set(names.values())
     if renamed := [f"'{name}' as '{known}'" for name, known in names.items() if name != known]:
-        warnings.append(f"Counting {name_some(renamed)}.")
+        warnings.append(f"Counting {name_some(renamed)}. If they differ, rename one.")
     if others:
         warnings.append(
             f"The classifier has no class {name_some(others)}, so {sum(others.values())} image(s) "
-            "count in no figure."
+            "count in no figure. If it has them under other names, rename them."
         )
     if missing := [name for name in classes if name not in present]:
-        warnings.append(f"There is no image of {name_some(missing)}, so the figures omit them.")
+        warnings.append(
+            f"There is no image of {name_some(missing)}, so the figures omit them. Add some."
+        )
     return warnings
 
 
-def _about_overlap(seen: np.ndarray | None, right: np.ndarray) -> list[str]:
-    if seen is None:
+def _about_overlap(left_out: int | None) -> list[str]:
+    if left_out is None:
         return ["This classifier keeps no record of its support images. Check that none is here."]
-    if seen.all():
-        return ["Every image was in the support set, so the score means nothing. Use new images."]
-    if not seen.any():
-        return []
-    return [
-        f"{seen.sum()} of the {len(seen)} images were in the support set, which flatters the "
-        f"score. Without them the accuracy is {100 * right[~seen].mean():.1f}%."
-    ]
+    return [f"{left_out} image(s) were in the support set, and count in no figure."] * bool(
+        left_out
+    )

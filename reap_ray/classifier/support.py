@@ -1,19 +1,26 @@
 """What a classifier remembers of the images that it was made from."""
 
 from collections import Counter
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 
 import torch
+from scipy.cluster.hierarchy import DisjointSet
 from torch import Tensor
 
 from reap_ray.backbones.tensor_files import pack_tensors, unpack_tensors
+from reap_ray.common.errors import DamagedFileError
 from reap_ray.common.location import Location
 from reap_ray.data.image_set import ImageSet
 from reap_ray.evaluation.readouts import Features
 from reap_ray.heads.blend import Part
 
 FILE = "support.safetensors"
+
+
+def keys_of(images: ImageSet) -> list[tuple[str, str]]:
+    names, digests = (images.table[name].to_pylist() for name in ("class_name", "digest"))
+    return [(name, digest.hex()) for name, digest in zip(names, digests, strict=True)]
 
 
 @dataclass(frozen=True)
@@ -31,11 +38,10 @@ class Support:
     features: Features | None = None
     """On the CPU. A fine-tuned classifier keeps none."""
     pool: Pool | None = None
-
-    @classmethod
-    def of(cls, images: ImageSet) -> "Support":
-        names, digests = (images.table[name].to_pylist() for name in ("class_name", "digest"))
-        return cls([(name, digest.hex()) for name, digest in zip(names, digests, strict=True)])
+    ties: dict[str, list[str]] = field(default_factory=dict)
+    """From an image's digest to the names of its groups, and the digest of a near copy."""
+    outlines: dict[str, Tensor] = field(default_factory=dict)
+    """By digest, to know the near copies among images that are added later."""
 
     @cached_property
     def counts(self) -> dict[str, int]:
@@ -49,12 +55,24 @@ class Support:
     def digests(self) -> set[str]:
         return {digest for _, digest in self.keys}
 
-    def joined(self, more: "Support") -> "Support":
-        assert self.features and more.features
-        keys, values = self.keys + more.keys, [self.features.values, more.features.values]
-        order = sorted(range(len(keys)), key=keys.__getitem__)
-        features = Features(torch.cat(values)[order], self.features.parts)
-        return Support([keys[n] for n in order], features).with_pool(self.pool)
+    @cached_property
+    def groups(self) -> Tensor:
+        """[images]: the position of the first image that shows the same thing as each."""
+        linked, first = DisjointSet(self.digests), dict[str, int]()
+        for digest in self.digests:
+            for tie in self.ties.get(digest, ()):
+                linked.add(tie)
+                linked.merge(digest, tie)
+        return torch.tensor([first.setdefault(linked[d], n) for n, (_, d) in enumerate(self.keys)])
+
+    def with_features_from(self, *sources: "Support") -> "Support":
+        rows: dict[str, Tensor] = {}
+        for source in sources:
+            assert source.features
+            rows |= zip((digest for _, digest in source.keys), source.features.values, strict=True)
+            parts = source.features.parts
+        values = torch.stack([rows[digest] for _, digest in self.keys])
+        return replace(self, features=Features(values, parts))
 
     def with_pool(self, pool: Pool | None) -> "Support":
         """Less the images that have a label, which would be held out in vain."""
@@ -67,12 +85,15 @@ class Support:
 
     def write(self, folder: Location) -> None:
         tensors: dict[str, Tensor] = {}
-        header: dict[str, object] = {"images": self.keys}
+        header: dict[str, object] = {"images": self.keys, "ties": self.ties}
         if self.features:
             tensors["features"] = self.features.values
             header["parts"] = [asdict(part) for part in self.features.parts]
         if self.pool:
             tensors["pool"], header["pool"] = self.pool.values, self.pool.digests
+        if self.outlines:
+            tensors["outlines"] = torch.stack(list(self.outlines.values()))
+            header["outlines"] = list(self.outlines)
         (folder / FILE).write_bytes(pack_tensors(tensors, header))
 
     @classmethod
@@ -81,9 +102,13 @@ class Support:
         if not (file := folder / FILE).exists():
             return None
         tensors, header = unpack_tensors(file.read_bytes(), file)
+        if "images" not in header:
+            raise DamagedFileError(file, "it lists no images")
         parts = tuple(Part(**part) for part in header.get("parts", []))
         return cls(
             [(name, digest) for name, digest in header["images"]],
             Features(tensors["features"], parts) if parts else None,
             Pool(header["pool"], tensors["pool"]) if "pool" in header else None,
+            header.get("ties", {}),
+            dict(zip(header.get("outlines", ()), tensors.get("outlines", ()), strict=True)),
         )

@@ -38,11 +38,12 @@ def adapt(
     """Build a classifier from a few labelled images."""
     default_job(overrides)  # a mistyped key need not wait for torch
     from reap_ray.classifier.adaptation import Adaptation
-    from reap_ray.common.location import Location, require_unused
+    from reap_ray.classifier.description import FILE
+    from reap_ray.common.guard import OutputFolder
     from reap_ray.config.loading import parse_overrides
     from reap_ray.data.overview import what_was_read
 
-    require_unused(Location.of(out))
+    OutputFolder.claim(out, last=FILE)
     keep_freed_memory()
     classifier = Adaptation(
         support=support,
@@ -88,13 +89,24 @@ def _making(details: "Details") -> Iterator[str]:
 def _estimate(details: "Details") -> Iterator[str]:
     from reap_ray.classifier.intervals import with_interval
 
+    counts, groups = details["images"], details["groups"]
+    if groups != counts:
+        yield (
+            "Near copies, and images of one subfolder or ::group=, are held out together. "
+            f"Groups: {name_some(f'{name} ({count})' for name, count in groups.items())}"
+        )
     if not (held := details["held_out"]):
-        yield "No accuracy estimate: it needs a class with two images, and two folds or more."
+        yield (
+            "No accuracy estimate: it needs classes with two images of different things, and two "
+            "folds or more."
+        )
         return
     accuracy = with_interval(held["accuracy"], held["interval"])
-    yield f"{held['method']} accuracy: {accuracy} on {held['images']} images"
-    if len(set(details["images"].values()) - {1}) > 1:
+    grouped = f" in {held['groups']} groups" if held["groups"] < held["images"] else ""
+    yield f"{held['method']} accuracy: {accuracy} on {held['images']} images{grouped}"
+    if len({counts[name] for name in counts if groups[name] > 1}) > 1:
         even = with_interval(held["balanced_accuracy"], held["balanced_interval"])
         yield f"If the classes are equally common: {even}"
-    if single := [name for name, count in details["images"].items() if count == 1]:
-        yield f"That omits the classes of one image, which tend to do worse: {name_some(single)}"
+    if single := [name for name, count in groups.items() if count == 1]:
+        named = name_some(single)
+        yield f"That omits the classes of one image or group, which tend to do worse: {named}"

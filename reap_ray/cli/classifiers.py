@@ -1,9 +1,8 @@
 """`reap predict` and `reap score`."""
 
-import csv
 import json
-import sys
 from collections.abc import Iterator
+from itertools import tee
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -12,12 +11,13 @@ from reap_ray.cli.arguments import Overrides, default_job
 from reap_ray.common.allocator import keep_freed_memory
 from reap_ray.common.errors import InputError
 from reap_ray.common.progress import log
-from reap_ray.common.text import redact, spreadsheet_text
+from reap_ray.common.text import csv_line, redact
 
 if TYPE_CHECKING:
     from reap_ray.classifier.classifier import Classifier
     from reap_ray.classifier.scorecard import Scorecard
     from reap_ray.data.image_set import Skipped
+    from reap_ray.data.unlabelled import FoundImage
 
 Folder = Annotated[str, typer.Argument(metavar="DIR", help="What `reap adapt` made.")]
 Device = Annotated[str, typer.Option(help="auto, cpu or cuda.")]
@@ -46,20 +46,21 @@ def predict(
     from reap_ray.data.unlabelled import find_images
 
     skipped: list[Skipped] = []
-    paths = _set_aside(find_images(images), skipped)
+    found, to_read = tee(_set_aside(find_images(images), skipped))
     loaded = _load(classifier, choice, precision)
     columns = Columns(loaded, top, probabilities, unknown)
     columns.check()
-    writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerow(["path", *columns.types()])
+    print(csv_line(["path", *columns.types()]), end="")
     labelled = unreadable = 0
-    for path, outcome in loaded.readings(paths):
+    for _, outcome in loaded.readings(image.file.location for image in to_read):
+        image = next(found)
+        path = image.path if image.file.location.is_local else str(image.file.location)
         if isinstance(outcome, InputError):
-            log.warning(f"{path!s}: {outcome}")
+            log.warning(f"{path}: {outcome}")
             unreadable += 1
         else:
-            row = [str(path), *columns.values(outcome)]
-            writer.writerow(spreadsheet_text(v) if isinstance(v, str) else f"{v:.4f}" for v in row)
+            cells = (v if isinstance(v, str) else f"{v:.4f}" for v in columns.values(outcome))
+            print(csv_line([path, *cells]), end="")
             labelled += 1
     for file in skipped:
         if file.damaged:
@@ -73,12 +74,16 @@ def predict(
         raise InputError(f"Found no images in {', '.join(images)}.")
 
 
-def _set_aside(found: "Iterator[str | Skipped]", skipped: "list[Skipped]") -> Iterator[str]:
+def _set_aside(
+    found: "Iterator[FoundImage | Skipped]", skipped: "list[Skipped]"
+) -> "Iterator[FoundImage]":
+    from reap_ray.data.image_set import Skipped
+
     for entry in found:
-        if isinstance(entry, str):
-            yield entry
-        else:
+        if isinstance(entry, Skipped):
             skipped.append(entry)
+        else:
+            yield entry
 
 
 def score(
@@ -98,13 +103,16 @@ def score(
     for override in overrides or []:
         if (key := override.partition("=")[0]) not in ("data.bad_images", "scaling.device"):
             raise InputError(f"`reap score` measures a classifier as it is. Leave out {key}.")
-    from reap_ray.common.location import Location, require_writable
+    from reap_ray.classifier.score_page import claim_page
+    from reap_ray.common.location import Location
 
     name = Location.of(classifier).name
-    if page := page or (None if as_json else f"{name}-score.html"):
-        if not page.lower().endswith((".html", ".htm")) or Location.of(page).is_folder():
+    if page is None and not as_json:
+        page = f"{name}-score.html"
+    if page is not None:
+        if not Location.of(page).name.lower().endswith((".html", ".htm")):
             raise InputError(f"--page names the file to write, such as score.html, and not {page}.")
-        require_writable(Location.of(page).parent, "the folder of --page,")
+        claim_page(page)
     loaded = _load(classifier, job.scaling.device, precision)
     card = loaded.score(labelled, bad_images=job.data.bad_images)
     print(json.dumps(card.to_dict(), indent=1) if as_json else _in_words(card), flush=True)

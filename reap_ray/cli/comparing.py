@@ -18,9 +18,9 @@ def report(
     storage: Annotated[str, typer.Option(help="Where runs given by name lie.")] = "~/reap-runs",
 ) -> None:
     """Compare runs: an HTML page, and Markdown, CSV and LaTeX tables."""
-    from reap_ray.common.location import Location, require_writable
+    from reap_ray.common.location import Location
     from reap_ray.report.arms import finished_runs_in
-    from reap_ray.report.writing import print_summary, write_report
+    from reap_ray.report.writing import claim_report, print_summary, write_report
     from reap_ray.runs.folder import RunFolder
 
     def locate(name: str) -> list[RunFolder]:
@@ -29,7 +29,7 @@ def report(
             return [run]
         return finished_runs_in(Location.of(name))
 
-    require_writable(Location.of(out))
+    claim_report(Location.of(out))
     folders = list(dict.fromkeys(run for name in runs for run in locate(name)))
     page = write_report(folders, Location.of(out), baseline)
     print_summary(folders, baseline)

@@ -11,6 +11,7 @@ app = typer.Typer(
     help="Inspect, pack, verify and prepare data.", no_args_is_help=True, rich_markup_mode=None
 )
 
+_SHEET_MARK = "reap_ray contact sheet"
 DataPath = Annotated[str, typer.Argument(help="A folder, label file or URI; may end in ::split=…")]
 SkipBad = Annotated[bool, typer.Option("--skip-bad", help="Leave out damaged or missing images.")]
 
@@ -22,20 +23,21 @@ def inspect(
     sheet: Annotated[str | None, typer.Option(help="Write a contact sheet to this PNG.")] = None,
 ) -> None:
     """Say what is at PATH: classes, skipped files, duplicates and episode sizes."""
-    from reap_ray.common.errors import name_some
-    from reap_ray.common.location import Location, require_writable
+    from reap_ray.common.errors import InputError, name_some
+    from reap_ray.common.guard import OutputFile
     from reap_ray.data.inspection import contact_sheet, describe
     from reap_ray.data.opening import open_images
     from reap_ray.data.overview import how_it_was_read, what_was_left_out
 
-    if sheet:
-        require_writable(Location.of(sheet).parent)
+    output = None if sheet is None else OutputFile.claim(sheet, _SHEET_MARK)
+    if output and not output.location.name.lower().endswith(".png"):
+        raise InputError(f"--sheet names the PNG to write, such as sheet.png, and not {sheet}.")
     images = open_images(path, bad_images="skip")
     found = describe(images)
-    if sheet:
+    if output:
         from reap_ray.common.figures import png_bytes
 
-        Location.of(sheet).write_bytes(png_bytes(contact_sheet(images)))
+        output.write(png_bytes(contact_sheet(images), _SHEET_MARK))
     if as_json:
         print(json.dumps(found, indent=1))
         return
@@ -72,9 +74,9 @@ def pack(
 ) -> None:
     """Write Parquet shards for fast shared reading."""
     from reap_ray.common.errors import InputError
-    from reap_ray.common.location import Location, require_writable
+    from reap_ray.common.location import Location
     from reap_ray.data.opening import open_images
-    from reap_ray.data.packs import write_pack
+    from reap_ray.data.packing import claim_pack, write_pack
     from reap_ray.data.shrinking import DEFAULT_QUALITY, Shrinking
 
     if quality and not short_side:
@@ -82,7 +84,7 @@ def pack(
             "--quality needs --short-side. Without it, a pack holds the files as they are."
         )
     shrinking = Shrinking(short_side, quality or DEFAULT_QUALITY) if short_side else None
-    require_writable(Location.of(out))
+    claim_pack(Location.of(out))
     images = open_images(path, bad_images="skip" if skip_bad else "stop")
     write_pack(images, Location.of(out), shrinking)
     log.info(f"Packed {len(images)} images in {len(images.counts)} classes into {out}")
@@ -108,10 +110,9 @@ def prepare(
     any_count: Annotated[bool, typer.Option("--any-count", help="Accept a subset.")] = False,
 ) -> None:
     """Turn a benchmark download into what the default jobs expect."""
-    from reap_ray.common.location import Location, require_writable
+    from reap_ray.common.location import Location
     from reap_ray.data import preparation
 
-    require_writable(Location.of(root))
     for folder in preparation.prepare(
         name, path, Location.of(root), "skip" if skip_bad else "stop", any_count
     ):

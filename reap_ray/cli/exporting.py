@@ -68,11 +68,12 @@ def _log_model(source: str, job: "Job") -> None:
 
 def _write_backbone(job: "Job", out: str) -> None:
     from reap_ray.backbones.export import export_for_timm
-    from reap_ray.common.location import Location, require_unused
+    from reap_ray.common.guard import OutputFolder
+    from reap_ray.common.location import Location
 
-    require_unused(Location.of(out))
+    output = OutputFolder.claim(out, last="model.safetensors")
     backbone, source = read_backbone(job), job.backbone.weights
-    with Location.of(out).built_whole() as folder:
+    with output.filling() as folder:
         export_for_timm(backbone, folder)
     if (Location.of(source) / "classifier.json").exists():
         log.warning(

@@ -22,7 +22,8 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 def _locate(storage: str | None) -> "Location":
     from reap_ray.common.location import Location
 
-    return Location.of(storage.removeprefix("storage=") if storage else default_job([]).storage)
+    given = default_job([]).storage if storage is None else storage.removeprefix("storage=")
+    return Location.of(given)
 
 
 def _print_columns(rows: list[list[str]]) -> None:
@@ -33,6 +34,10 @@ def _print_columns(rows: list[list[str]]) -> None:
 
 def _accuracy(run: "Glance") -> str:
     return "" if run.accuracy is None else f"{run.accuracy:.2f} ({run.accuracy_of})"
+
+
+def _gain(run: "Glance") -> str:
+    return "" if run.gain is None else f"{run.gain:+.2f}"
 
 
 def _age(run: "Glance") -> str:
@@ -47,11 +52,11 @@ def list_runs(storage: Storage = None, as_json: AsJson = False) -> None:
     if as_json:
         print(json.dumps([run.model_dump() for run in runs], indent=1))
         return
-    rows = [["Name", "Kind", "State", "Progress", "Age", "Accuracy", "Size"]]
+    rows = [["Name", "Kind", "State", "Progress", "Age", "Accuracy", "Gain", "Size"]]
     for run in runs:
         state = f"{run.state}, moved aside" if run.moved_aside else run.state
         middle = [run.kind or "", state, run.progress or "", _age(run), _accuracy(run)]
-        rows.append([run.name, *middle, byte_size(run.bytes)])
+        rows.append([run.name, *middle, _gain(run), byte_size(run.bytes)])
     _print_columns(rows)
 
 
@@ -85,6 +90,7 @@ def status(
         "Checkpoint": found.checkpoint_step and f"step {found.checkpoint_step}",
         "Updated": _age(found) and f"{_age(found)} ago",
         "Accuracy": _accuracy(found),
+        "Gain": _gain(found) and f"{_gain(found)} over the starting weights",
         "Size": byte_size(found.bytes),
         "Error": found.error,
     }

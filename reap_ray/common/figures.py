@@ -15,10 +15,10 @@ def new_figure(width: float, height: float) -> Figure:
     return Figure(figsize=(width, height), layout="constrained")
 
 
-def png_bytes(figure: Figure) -> bytes:
+def png_bytes(figure: Figure, mark: str = "reap_ray") -> bytes:
     buffer = io.BytesIO()
     with mpl.rc_context({"text.usetex": False}):
-        figure.savefig(buffer, format="png", dpi=110)
+        figure.savefig(buffer, format="png", dpi=110, metadata={"Software": mark})
     return buffer.getvalue()
 
 

@@ -5,11 +5,13 @@ import os
 import posixpath
 import re
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
+import zlib
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
+from urllib.parse import quote, unquote
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -18,6 +20,11 @@ from pyarrow import fs
 from reap_ray.common.errors import DamagedFileError, InputError, first_line
 from reap_ray.common.text import redact
 from reap_ray.common.throttling import with_back_off
+
+PARTIAL_FILE = re.compile(r"\.[0-9a-f]{32}\.partial")
+"""The name of a file while it is written."""
+Place: TypeAlias = "str | os.PathLike[str] | Location"
+_URI = re.compile(r"([^:]+://[^/?]*)([^?]*)(.*)", re.DOTALL)
 
 
 def is_uri(text: str) -> bool:
@@ -31,24 +38,41 @@ class Location:
     path: str
     scheme: str = ""
     filesystem: fs.FileSystem = field(default_factory=fs.LocalFileSystem, compare=False, repr=False)
+    _around_path: tuple[str, str] = field(default=("", ""), compare=False, repr=False)
+    """What precedes and follows the path in its URI."""
 
     @classmethod
-    def of(cls, where: "str | os.PathLike[str] | Location") -> "Location":
+    def of(cls, where: Place) -> "Location":
         if isinstance(where, Location):
             return where
         text = os.fspath(where)
+        if not text.strip():
+            raise InputError(
+                "A path is empty, as when a shell variable is not set. Give one, or . for the "
+                "working folder."
+            )
         if not is_uri(text):
             return cls(os.path.abspath(os.path.expanduser(text)))  # noqa: PTH100, PTH111
-        try:
-            filesystem, path = fs.FileSystem.from_uri(text)
+        host, typed, options = _URI.split(text)[1:4]
+        try:  # people type spaces, accents and # as they are
+            filesystem, path = fs.FileSystem.from_uri(host + quote(unquote(typed)) + options)
         except (OSError, ValueError, ImportError) as error:
             reason = redact(first_line(error))
             raise InputError(f"Cannot open {redact(text)}: {reason}. Check the URI.") from None
         scheme = "" if isinstance(filesystem, fs.LocalFileSystem) else text.split(":")[0]
-        return cls(path.rstrip("/"), scheme, filesystem)
+        return cls(path.rstrip("/"), scheme, filesystem, (host, options))
 
     def __str__(self) -> str:
         return f"{self.scheme}://{self.path}" if self.scheme else self.path
+
+    @property
+    def uri(self) -> str:
+        """Text that opens it again, with its credentials and options. Never show or store it."""
+        if self.is_local:
+            return self.path
+        host, options = self._around_path
+        inner = self.path.removeprefix(re.split("[@/]", host)[-1])  # less the bucket, if it has one
+        return host + quote(inner) + options
 
     def __truediv__(self, child: str) -> "Location":
         return replace(self, path=posixpath.normpath(posixpath.join(self.path, child)))
@@ -68,19 +92,18 @@ class Location:
     def info(self) -> fs.FileInfo:
         return self.ask_about(self.path)
 
+    def patiently(self, request: Callable[..., Any]) -> Callable[..., Any]:
+        """`request`, which is safe to repeat, made to wait for a busy store."""
+        return request if self.is_local else with_back_off(request)
+
     def ask_about(self, paths: str | fs.FileSelector) -> Any:
-        """The file system's `get_file_info`, which waits for a busy store."""
-        ask = self.filesystem.get_file_info
-        return ask(paths) if self.is_local else with_back_off(ask)(paths)
+        return self.patiently(self.filesystem.get_file_info)(paths)
 
     def exists(self) -> bool:
         return bool(self.info().type != fs.FileType.NotFound)
 
     def is_folder(self) -> bool:
         return bool(self.info().type == fs.FileType.Directory)
-
-    def is_occupied(self) -> bool:
-        return self.exists() and not (self.is_folder() and not self.children())
 
     def children(self, hidden: bool = False) -> list["Location"]:
         found = self.ask_about(fs.FileSelector(self.path, allow_not_found=True))
@@ -115,16 +138,20 @@ class Location:
         with self.filesystem.open_input_file(self.path) as remote:
             return bytes(remote.read_at(remote.size() if length is None else length, offset))
 
+    @with_back_off
+    def _write_remote(self, data: bytes) -> None:
+        """An object appears only when its upload completes."""
+        with self.filesystem.open_output_stream(self.path, compression=None) as stream:
+            stream.write(data)
+
     def write_bytes(self, data: bytes, executable: bool = False) -> None:
         """Readers see the old content or the new, never a part."""
         if not self.is_local:
-            # An object appears only when its upload completes.
-            with self.filesystem.open_output_stream(self.path, compression=None) as stream:
-                stream.write(data)
+            self._write_remote(data)
             return
         target = Path(self.path)
         target.parent.mkdir(parents=True, exist_ok=True)
-        partial = target.with_name(f".{uuid.uuid4().hex}.partial")
+        partial = target.with_name(f"{self._partial_prefix}{uuid.uuid4().hex[8:]}.partial")
         try:
             with partial.open("wb") as file:
                 file.write(data)
@@ -136,18 +163,15 @@ class Location:
         finally:
             partial.unlink(missing_ok=True)
 
-    @contextmanager
-    def built_whole(self) -> Iterator["Location"]:
-        """A folder to fill, which on a disk appears under this name only once it is complete."""
-        if not self.is_local:
-            yield self
-            return
-        partial = self.parent / f".{uuid.uuid4().hex}.partial"
-        try:
-            yield partial
-            Path(partial.path).replace(self.path)
-        finally:
-            partial.delete()
+    @property
+    def _partial_prefix(self) -> str:
+        return f".{zlib.crc32(os.fsencode(self.name)):08x}"
+
+    def discard_partial_writes(self) -> None:
+        """What a killed process left of this file."""
+        if self.is_local:
+            for partial in Path(self.path).parent.glob(f"{self._partial_prefix}*.partial"):
+                partial.unlink(missing_ok=True)
 
     def read_json(self) -> Any:
         try:
@@ -171,50 +195,33 @@ class Location:
         self.write_bytes(sink.getvalue().to_pybytes())
 
     def delete(self) -> None:
-        if self.is_folder():
-            self.filesystem.delete_dir(self.path)
-        elif self.exists():
-            self.filesystem.delete_file(self.path)
+        """One file, if it is there. Folders go through `guard`."""
+        if self.info().is_file:
+            with suppress(FileNotFoundError):
+                self.patiently(self.filesystem.delete_file)(self.path)
 
     def move_to(self, target: "Location") -> None:
-        if self.is_local or not self.is_folder():
+        if self.is_local:
             self.filesystem.move(self.path, target.path)
-            return
-        for child in self.children(hidden=True):  # object stores cannot rename a folder
-            child.move_to(target / child.name)
-        self.delete()
+        elif self.is_folder():  # object stores cannot rename one
+            for child in self.children(hidden=True):
+                child.move_to(target / child.name)
+            self.patiently(self.filesystem.delete_dir)(self.path)
+        else:
+            self._move_remote(target)
+
+    @with_back_off
+    def _move_remote(self, target: "Location") -> None:
+        if self.exists() or not target.exists():  # or else a refused attempt had got that far
+            self.filesystem.move(self.path, target.path)
 
 
 def user_cache() -> Location:
     """Where work outside a job is cached. A job caches under its storage instead."""
-    base = os.environ.get("XDG_CACHE_HOME", "~/.cache")
-    return Location.of(os.environ.get("REAP_CACHE", f"{base}/reap"))
+    base = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
+    return Location.of(os.environ.get("REAP_CACHE") or f"{base}/reap")
 
 
 def shard_cache_folder() -> Location:
     """Where a machine keeps its copies of remote shards, unless a job names another folder."""
     return user_cache() / "shard-copies"
-
-
-def require_unused(folder: Location) -> None:
-    if folder.exists() and (not folder.is_folder() or folder.children(hidden=True)):
-        raise InputError(f"{folder} already exists. Remove it, or choose a new folder.")
-    require_writable(folder)
-
-
-def require_writable(folder: Location, what: str = "the folder") -> None:
-    """Before the work whose result goes there. It leaves nothing behind, not even the folder."""
-    nearest = folder
-    while nearest.is_local and not os.path.lexists(nearest.path):
-        nearest = nearest.parent
-    probe = nearest / f".probe-{uuid.uuid4().hex}"
-    try:
-        probe.write_bytes(b"probe")
-        probe.delete()
-    except OSError as error:
-        reason = error.strerror or first_line(error)
-        if nearest.is_local and not Path(nearest.path).is_dir():
-            reason = f"{nearest} is not a folder"
-        raise InputError(
-            f"Cannot write to {what} {folder}: {reason}. Choose a writable place with free space."
-        ) from None

@@ -1,6 +1,9 @@
 """Keep secrets out of text, and users' text out of trouble."""
 
+import csv
+import io
 import re
+from collections.abc import Iterable
 
 _USER_INFO = re.compile(r"(\b[a-zA-Z][\w+.-]{0,30}://)(?:[^\s/:@]*:[^\s]*|[^\s/@]+)@")
 _SECRET_OPTION = re.compile(
@@ -8,6 +11,7 @@ _SECRET_OPTION = re.compile(
     r"[^\s&;'\"]+",
     re.IGNORECASE,
 )
+_FORMULA = re.compile(r"'*([\t\r]|\s*[-=+@])")
 
 
 def redact(text: str) -> str:
@@ -15,10 +19,17 @@ def redact(text: str) -> str:
     return _SECRET_OPTION.sub(r"\1***", _USER_INFO.sub(r"\1***@", text))
 
 
-def spreadsheet_text(text: str) -> str:
-    """Put an apostrophe before text that a spreadsheet would run as a formula."""
-    risky = text.startswith(("\t", "\r")) or text.lstrip().startswith(("=", "+", "-", "@"))
-    return f"'{text}" if risky else text
+def csv_line(cells: Iterable[object]) -> str:
+    """Text that a spreadsheet would run as a formula gets an apostrophe before it."""
+    line = io.StringIO()
+    guarded = (f"'{c}" if isinstance(c, str) and _FORMULA.match(c) else c for c in cells)
+    csv.writer(line).writerow(guarded)  # its own line ending makes it quote both \r and \n
+    return line.getvalue().removesuffix("\r\n") + "\n"
+
+
+def unguarded(cell: str) -> str:
+    """Without the apostrophe that `csv_line` adds."""
+    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
 
 
 def slug(text: str, limit: int = 80) -> str:

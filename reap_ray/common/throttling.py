@@ -8,7 +8,7 @@ from reap_ray.common.errors import first_line
 from reap_ray.common.progress import log
 
 _PATIENCE_SECONDS = 300
-_WARN_AT_ATTEMPT = 6
+_TELL_AT_ATTEMPT = 6
 # pyarrow raises a plain OSError, once its client's own few quick retries have failed.
 _BUSY = re.compile(
     r"AWS Error (SLOW_DOWN|THROTTLING|SERVICE_UNAVAILABLE|INTERNAL_FAILURE|REQUEST_TIMEOUT)\b"
@@ -20,10 +20,10 @@ def _is_busy(error: BaseException) -> bool:
     return isinstance(error, OSError) and _BUSY.search(str(error)) is not None
 
 
-def _warn(state: tenacity.RetryCallState) -> None:
+def _tell(state: tenacity.RetryCallState) -> None:
     error = state.outcome and state.outcome.exception()
-    if error and state.attempt_number == _WARN_AT_ATTEMPT:
-        log.warning(f"The object store is busy, so requests wait and repeat: {first_line(error)}")
+    if error and state.attempt_number == _TELL_AT_ATTEMPT:
+        log.info(f"The object store is busy, so requests wait and repeat: {first_line(error)}")
 
 
 with_back_off = tenacity.retry(
@@ -31,7 +31,7 @@ with_back_off = tenacity.retry(
     # Random, so that the workers that were refused together do not return together.
     wait=tenacity.wait_random_exponential(multiplier=0.25, max=20),
     stop=tenacity.stop_after_delay(_PATIENCE_SECONDS),
-    before_sleep=_warn,
+    before_sleep=_tell,
     reraise=True,
 )
 """Decorates a request that is safe to repeat, and to make late."""

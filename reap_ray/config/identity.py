@@ -10,7 +10,7 @@ from typing import Any
 from pydantic.fields import FieldInfo
 
 from reap_ray.config.loading import FIELDS
-from reap_ray.config.recipe import flatten
+from reap_ray.config.recipe import flatten, redacted
 from reap_ray.config.roles import GROWS, Role
 from reap_ray.config.schema import Job
 from reap_ray.config.settings import Setting
@@ -68,7 +68,8 @@ def recipe_of(job: Job) -> dict[str, Any]:
 def training_recipe(job: Job) -> dict[str, Any]:
     """The keys that decide a job's trained weights."""
     roles = {Role.TRAINS, Role.VALIDATES} if job.train.select == "best" else {Role.TRAINS}
-    return _counted(job, lambda key: role_of(key) in roles)
+    held_out = {"data.val": job.val_sets} if job.holds_out_classes else {}
+    return _counted(job, lambda key: role_of(key) in roles) | redacted(held_out)
 
 
 def scoring_recipe(job: Job) -> dict[str, Any]:

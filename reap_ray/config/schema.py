@@ -43,7 +43,7 @@ class DataConfig(Section):
         return folder
 
     @property
-    def val_sets(self) -> list[str]:
+    def val_paths(self) -> list[str]:
         return [self.val] if isinstance(self.val, str) else self.val or []
 
 
@@ -187,6 +187,20 @@ class Job(Section):
         return len(self.backbone.shares) > 1
 
     @property
+    def holds_out_classes(self) -> bool:
+        """Of the source, in place of `data.val`."""
+        return self.trains and self.chooses_average and self.data.val is None
+
+    @property
+    def training_set(self) -> str:
+        return self.data.source + " (classes trained on)" * self.holds_out_classes
+
+    @property
+    def val_sets(self) -> list[str]:
+        held_out = f"{self.data.source} (classes held out)"
+        return [held_out] if self.holds_out_classes else self.data.val_paths
+
+    @property
     def seed_of_episodes(self) -> int:
         return self.seed if self.episode_seed is None else self.episode_seed
 
@@ -200,8 +214,8 @@ class Job(Section):
 
     @model_validator(mode="after")
     def _best_needs_validation(self) -> Self:
-        if self.trains and self.train.select == "best" and self.data.val is None:
+        if self.trains and self.train.select == "best" and not self.val_sets:
             raise ValueError("train.select=best needs data.val; set it, or use train.select=last")
-        if self.chooses_average and self.data.val is None:
+        if self.chooses_average and not self.val_sets and self.kind == "evaluate":
             raise ValueError("choosing backbone.average needs data.val; set it, or give one share")
         return self

@@ -14,7 +14,8 @@ from pydantic import (
 from reap_ray.config.fields import Auto, Distinct, Precision, Section, Text
 from reap_ray.config.roles import Grows, Operates, Scores, Trains
 
-_Share = Annotated[float, Field(ge=0, lt=1)]
+_Share = Annotated[float, Field(ge=0, le=1)]
+_AUTO_SHARES = [1.0, 0.75, 0.5, 0.25, 0.0]
 
 
 class BackboneConfig(Section):
@@ -26,11 +27,15 @@ class BackboneConfig(Section):
     """A timm name that says what model a bare file holds, and gives its mean and std."""
     heads: Trains[PositiveInt | None] = None
     """Attention heads, where the width does not settle them."""
-    average: Scores[_Share | Annotated[list[_Share], Distinct, Field(min_length=1)] | None] = None
-    """Share of the starting weights to mix into trained ones. A list: the best on `data.val`."""
+    average: Scores[
+        Auto | _Share | Annotated[list[_Share], Distinct, Field(min_length=1)] | None
+    ] = None
+    """The starting weights' share in trained ones. `auto`, or a list: the best on `data.val`."""
 
     @property
     def shares(self) -> list[float]:
+        if self.average == "auto":
+            return _AUTO_SHARES
         return [self.average] if isinstance(self.average, float) else self.average or []
 
 

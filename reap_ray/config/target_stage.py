@@ -32,8 +32,8 @@ class EvalConfig(Section):
     """Any of `frozen`, `frozen-transductive`, `finetune`, `finetune-transductive`."""
     readout: Validates[Literal["cls", "layers"]] = "cls"
     """The final feature, as in the paper, or statistics of four stages of the backbone."""
-    views: Validates[Literal["centre", "flip", "wide", "turns"]] = "centre"
-    """Averaged with the centre crop: nothing, its mirror, the whole image's mirror, or 3 turns."""
+    views: Validates[Literal["centre", "whole", "flip", "wide", "turns"]] = "centre"
+    """Added to the centre crop: nothing, the whole image, the mirror of either, or three turns."""
     head: Validates[Text] = "centred"
     """`centred`, `euclidean`, `ridge`, `logistic`, `alpha-tim`, `laplacian-shot` or your own."""
     head_args: Validates[dict[str, Any]] = {}
@@ -77,6 +77,8 @@ class FinetuneConfig(Section):
     """Rate of the backbone when it trains `all`; 0 freezes it."""
     augment: Scores[bool] = True
     """Train on random crops and colours. False: on each of `eval.views` in turn."""
+    mirror: Scores[bool] = True
+    """Mirror half of the augmented views. `reap adapt` and the `accurate` job turn it off."""
     views: Scores[PositiveInt | None] = None
     """Augmented views per support image, used in turn. Null: new in each step."""
     episodes_per_batch: Scores[PositiveInt] = 1

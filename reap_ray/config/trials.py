@@ -101,6 +101,16 @@ def trial_jobs(job: Job, point: Point) -> list[Job]:
     ]
 
 
+def swept_keys(job: Job) -> list[str]:
+    """The keys whose values are each trial's own."""
+    sweep, keys = job.sweep, ["seed"] * bool(job.sweep.seeds)
+    choices = sweep.grid | {key: space.choice or [None] for key, space in sweep.space.items()}
+    pairs = [(key, value) for key, values in choices.items() for value in values]
+    for key, value in (*pairs, *(pair for arm in sweep.arms.values() for pair in arm.items())):
+        keys += [f"{key}.{inner}" for inner in value or {}] if key in SECTIONS else [key]
+    return list(dict.fromkeys(keys)) if job.kind == "sweep" else []
+
+
 def scores_validation(sweep: Job, trial: Job) -> bool:
     """A trial that neither trains nor is chosen on `data.val` does without the default set."""
     is_default = trial.data.val == DataConfig().val
@@ -136,6 +146,6 @@ def representative_trials(job: Job) -> list[Job]:
             raise InputError(
                 f"sweep.select_on_target={sweep.select_on_target} is not in eval.targets."
             )
-        if trial.data.val is None and ((sweep.asha and trial.trains) or not sweep.select_on_target):
+        if not trial.val_sets and ((sweep.asha and trial.trains) or not sweep.select_on_target):
             raise InputError("A sweep compares its trials on data.val. Set it.")
     return trials

@@ -67,7 +67,11 @@ _FINETUNE_DETAILS = [
     _Condition(
         "finetune.lora_rank", lambda job: job.finetune.trains == "lora", "Set finetune.trains=lora."
     ),
-    _Condition("finetune.views", lambda job: job.finetune.augment, "Set finetune.augment=true."),
+    _Condition(
+        "finetune.views finetune.mirror",
+        lambda job: job.finetune.augment,
+        "Set finetune.augment=true.",
+    ),
 ]
 # The first condition that fails gives the remedy, so the widest come first.
 _OF_ONE_RUN = [
@@ -113,7 +117,7 @@ _OF_ONE_RUN = [
         lambda job: job.method.random_registers or job.method.fill == "noise",
         "There is no noise to fade in.",
     ),
-    _Condition("train.val_episodes", lambda job: job.data.val, "Set data.val."),
+    _Condition("train.val_episodes", lambda job: job.val_sets, "Set data.val."),
     _Condition(
         "method.threshold",
         lambda job: job.method.selection not in ("cluster", "random"),

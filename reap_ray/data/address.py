@@ -25,6 +25,7 @@ class Address:
     images: str | None = None
     path: str | None = None
     label: str | None = None
+    group: str | None = None
     encoding: str | None = None
     level: str | None = None
     ignore: str | None = None

@@ -1,6 +1,8 @@
 """A folder, pack or bucket of images to label, listed in pieces to keep memory flat."""
 
+import errno
 import hashlib
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import chain, islice
@@ -20,6 +22,9 @@ from reap_ray.data.unlabelled import FoundImage, find_image_files
 from reap_ray.runs.data_summary import DataSummary
 
 _PACKED_AT_ONCE = 64
+_MISSING, _FORBIDDEN = os.strerror(errno.ENOENT), os.strerror(errno.EACCES)
+PASSING_FAULTS = (_MISSING, _FORBIDDEN)
+"""Reasons that say nothing of a file's content, so that it is worth another try."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -115,7 +120,7 @@ class Collection:
         except (FileNotFoundError, PermissionError) as error:
             if not self.first_file.exists():  # the whole mount has gone
                 raise
-            return BadImageError(error.strerror or str(error))
+            return BadImageError(_MISSING if isinstance(error, FileNotFoundError) else _FORBIDDEN)
 
 
 def _identity(image: FoundImage) -> bytes:

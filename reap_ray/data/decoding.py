@@ -77,7 +77,7 @@ def _read(data: bytes, mapping: PixelMapping, reduction: int) -> Image.Image | R
             formats = ("AVIF",) if _AVIF.match(data) else _PILLOW_FORMATS
             image = Image.open(io.BytesIO(data), formats=formats)
     if image is not None:
-        check_size(image.width * image.height)
+        check_size(*image.size)
         if mapping.first_release or _pillow_reads_whole(image, data, mapping):
             if reduction > 1:
                 image.draft(None, (image.width // reduction, image.height // reduction))

@@ -2,7 +2,7 @@
 
 import hashlib
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 from PIL import Image
 
 from reap_ray.common.errors import DamagedFileError, InputError, first_line, name_some
+from reap_ray.common.keys import content_key
 from reap_ray.common.location import Location
 from reap_ray.data.decoding import DEFAULT_MAPPING, decode
 from reap_ray.data.pixels.raster import BadImageError
@@ -33,6 +34,7 @@ SCHEMA = pa.schema(
         "width": pa.int32(),
         "height": pa.int32(),
         "crc32": pa.uint32(),  # of the encoded image; packs of format 1 lack it
+        "group": pa.string(),  # by ::group=, or empty; earlier packs lack it
     }
 )
 REPACK = "Copy the pack again, or repair it with `reap data pack` from the original images."
@@ -115,6 +117,11 @@ class ImageSet:
             hasher.update(chunk.buffers()[1].slice(start, size))
         return hasher.hexdigest()[:32]
 
+    @cached_property
+    def names_key(self) -> str:
+        """Of the names of its classes and images, which the fingerprint leaves out."""
+        return content_key(self.classes, self.table["name"].to_pylist())
+
     def summary(self) -> DataSummary:
         width, height = (int(np.median(self.table[side])) for side in ("width", "height"))
         summary = DataSummary(
@@ -126,6 +133,19 @@ class ImageSet:
             bad_images_skipped=sum(entry.damaged for entry in self.skipped),
         )
         return summary.updated(pixels=self.pixels) if self.pixels.as_options() else summary
+
+    @property
+    def groups(self) -> list[str]:
+        has_them = "group" in self.table.schema.names
+        return self.table["group"].to_pylist() if has_them else [""] * len(self)
+
+    def renamed(self, classes: Mapping[str, str]) -> "ImageSet":
+        names = pa.array([classes[name] for name in self.table["class_name"].to_pylist()])
+        column = self.table.schema.get_field_index("class_name")
+        return replace(self, table=self.table.set_column(column, "class_name", names)).ordered()
+
+    def only_rows(self, wanted: Sequence[bool] | np.ndarray) -> "ImageSet":
+        return replace(self, table=self.table.filter(pa.array(wanted, pa.bool_())))
 
     def only_classes(self, wanted: Sequence[str]) -> "ImageSet":
         if absent := [name for name in wanted if name not in self.counts]:

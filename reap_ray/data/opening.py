@@ -11,6 +11,7 @@ from reap_ray.common.text import redact
 from reap_ray.data import demo, packs
 from reap_ray.data.address import Address
 from reap_ray.data.class_checks import doubts_about_classes
+from reap_ray.data.groups import with_groups
 from reap_ray.data.image_set import ImageSet
 from reap_ray.data.layouts.detection import list_labelled
 from reap_ray.data.layouts.listing import FilesAtPath, Listing, Record
@@ -91,10 +92,10 @@ def _read(
     folder = location if is_folder else location.parent
     given = FilesAtPath(address, folder, files, not is_folder, cache)
     if address.layout in (None, "pack") and (pack := _find_pack(given)):
-        if address.path or address.label or address.level or address.ignore:
+        if address.path or address.label or address.group or address.level or address.ignore:
             raise InputError(
-                f"{pack} is a pack, whose labels are fixed. Remove ::path=, ::label=, ::level= and "
-                "::ignore= from its path, or pack the download again with them."
+                f"{pack} is a pack, whose labels are fixed. Remove ::path=, ::label=, ::group=, "
+                "::level= and ::ignore= from its path, or pack the download again with them."
             )
         images = packs.read_pack(pack)
         mapping = address.pixels(pixels or images.pixels)
@@ -118,6 +119,8 @@ def _check(
     if listing.records and not records:
         names = sorted({row.class_name for row in listing.records})
         raise InputError(f"No class passes the filter. {location} has {name_some(names)}.")
+    if address.group and records and layout != "parquet":
+        records = with_groups(records, given)
     mapping = address.pixels(pixels or PixelMapping())
     found = scan(records, location, given.cache, mapping, pixels is None and not address.range)
     skipped = (*listing.skipped, *found.bad)
@@ -133,9 +136,11 @@ def _check(
     ).ordered()
     warnings = [*listing.warnings, *found.warnings, *doubts_about_classes(images)]
     if lost := sorted({record.class_name for record in records} - images.counts.keys()):
-        warnings.append(f"No class was made of {name_some(lost)}: all its images are bad.")
+        warnings.append(
+            f"No class was made of {name_some(lost)}: all its images are bad. Repair them."
+        )
     if address.range and not found.has_deep_images:
-        warnings.append("::range= has no effect, since all the images have 8 bits.")
+        warnings.append("::range= has no effect, since all the images have 8 bits. Remove it.")
     return replace(images, warnings=tuple(warnings))
 
 
@@ -161,9 +166,15 @@ def _read_again(
     packed_at = (pack.home / packs.MANIFEST).info().mtime_ns or 0
     records = [
         Record(
-            row["name"], row["class_name"], pack.file(n), row["offset"], row["length"], packed_at
+            row["name"],
+            row["class_name"],
+            pack.file(n),
+            row["offset"],
+            row["length"],
+            packed_at,
+            group,
         )
-        for n, row in enumerate(pack.table.to_pylist())
+        for n, (row, group) in enumerate(zip(pack.table.to_pylist(), pack.groups, strict=True))
     ]
     listing = Listing("", records, list(pack.skipped))
     return replace(_check(given, location, "pack", listing, mapping), pack=pack.pack)

@@ -12,7 +12,6 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from reap_ray.common.location import Location
-from reap_ray.common.throttling import with_back_off
 
 SHARD_BYTES = 64 * 2**20
 SHARD_PREFIX = "reap-shard-"
@@ -56,7 +55,7 @@ def _write_shard(images: list[Encoded], folder: Location, number: int) -> Iterat
     pq.write_table(table, sink, compression="none", use_dictionary=False, write_statistics=False)
     content = sink.getvalue().to_pybytes()
     file = f"{SHARD_PREFIX}{number:05d}.parquet"
-    with_back_off((folder / file).write_bytes)(content)
+    (folder / file).write_bytes(content)
     end = 0
     for image in images:
         offset = content.index(image.data, end)

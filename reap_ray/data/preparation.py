@@ -10,7 +10,7 @@ from reap_ray.data.image_set import ImageSet
 from reap_ray.data.layouts.splits import SeveralSplitsError
 from reap_ray.data.mini_imagenet import CLASS_LISTS
 from reap_ray.data.opening import open_images
-from reap_ray.data.packs import write_pack
+from reap_ray.data.packing import claim_pack, write_pack
 
 NAMES = ("miniImageNet", "ChestX", "ISIC", "EuroSAT", "CropDiseases")
 
@@ -25,6 +25,9 @@ def prepare(
             f"Unknown data set '{name}'.{did_you_mean(name, NAMES)} Use {', '.join(NAMES)}."
         )
     name = known[name.lower()]
+    for part in PUBLISHED_COUNTS:
+        if part.partition("/")[0] == name:
+            claim_pack(root / part)
     if name == "miniImageNet":
         parts = _mini_imagenet(path, bad_images)
     else:
@@ -38,7 +41,7 @@ def prepare(
             )
             if not any_count:
                 raise InputError(f"{problem} Complete the download, or pass --any-count.")
-            log.warning(f"{problem} Results will not compare with published ones.")
+            log.warning(f"{problem} Only the whole set compares with published results.")
     for part, images in parts.items():
         write_pack(images, root / part)
     return [root / part for part in parts]

@@ -92,7 +92,7 @@ class _Findings:
                 rows = file.read_table().to_pylist()
                 self._known = {row.pop("identity"): _Finding(**row) for row in rows}
         except (DamagedFileError, KeyError, TypeError):
-            log.warning(f"{file} was damaged, so the images of {origin} are checked again.")
+            log.info(f"{file} was damaged, so the images of {origin} are checked again.")
 
     def __contains__(self, record: Record) -> bool:
         return _identity(record) in self._known

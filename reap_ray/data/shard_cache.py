@@ -69,7 +69,7 @@ class ShardCache:
     def discard(self, key: str) -> None:
         with suppress(OSError):
             self._copy(key).unlink()
-            log.warning(f"{self._copy(key)} was damaged, so its shard is fetched again.")
+            log.info(f"{self._copy(key)} was damaged, so its shard is fetched again.")
 
     def _copy(self, key: str) -> Path:
         return self._folder / f"{key}{_SUFFIX}"
@@ -106,4 +106,7 @@ class ShardCache:
         self._full_until = time.monotonic() + _LOOK_FOR_ROOM_SECONDS
         if not self._has_warned:
             self._has_warned = True
-            log.warning(f"{reason} Other shards are read from the store, image by image.")
+            log.warning(
+                f"{reason} Other shards are read from the store, image by image, which is slower. "
+                "Raise data.cache_gb, or set data.cache_dir to a disk with room."
+            )

@@ -56,9 +56,14 @@ class Augmentation(NamedTuple):
 
 
 def augment(
-    image: Image.Image, size: int, rng: np.random.Generator, min_area: float = SOURCE_MIN_AREA
+    image: Image.Image,
+    size: int,
+    rng: np.random.Generator,
+    min_area: float = SOURCE_MIN_AREA,
+    mirrors: bool = True,
 ) -> Image.Image:
-    return Augmentation.draw(image.width, image.height, rng, min_area).apply(image, size)
+    drawn = Augmentation.draw(image.width, image.height, rng, min_area)
+    return drawn._replace(flips=drawn.flips and mirrors).apply(image, size)
 
 
 def _random_box(

@@ -17,16 +17,15 @@ class FoundImage(NamedTuple):
     file: File
 
 
-def find_images(names: Sequence[str]) -> Iterator[str | Skipped]:
-    """Each image's path, and each other file with the reason. Checked at once, listed lazily.
+def find_images(names: Sequence[str]) -> Iterator[FoundImage | Skipped]:
+    """Each image, and each other file with the reason. Checked at once, listed lazily.
 
     A file that may be a picture of an unsupported type counts as `damaged`; a note does not.
     """
     for name in names:
         if not Location.of(name).exists():
             raise InputError(f"{name} does not exist. Give image files or folders.")
-    everything = (found for name in names for found in find_image_files(name))
-    return (found.path if isinstance(found, FoundImage) else found for found in everything)
+    return (found for name in names for found in find_image_files(name))
 
 
 def find_image_files(name: str) -> Iterator[FoundImage | Skipped]:

@@ -56,9 +56,16 @@ class Augmentations:
     """A view depends on the seed, the image and its number, whatever the episode."""
 
     def __init__(
-        self, images: ImageSet, size: int, seed: int, fixed: Sequence[View], augments: bool
+        self,
+        images: ImageSet,
+        size: int,
+        seed: int,
+        fixed: Sequence[View],
+        augments: bool,
+        mirrors: bool,
     ) -> None:
         self._images, self._size, self._fixed, self._augments = images, size, fixed, augments
+        self._mirrors = mirrors
         self._seed = derive_seed(seed, images.fingerprint, "views")
         self._decoded = Recent(_DECODED_BYTES, _Decoded.size)
 
@@ -80,4 +87,4 @@ class Augmentations:
             return decoded.squares[view]
         assert decoded.reduced
         rng = np.random.default_rng([self._seed, index, view])
-        return augment(decoded.reduced, self._size, rng, _MIN_AREA)
+        return augment(decoded.reduced, self._size, rng, _MIN_AREA, self._mirrors)

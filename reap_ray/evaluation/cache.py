@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from reap_ray.common.errors import DamagedFileError, ReapError
+from reap_ray.common.guard import delete_tree
 from reap_ray.common.location import Location
 
 VERSION = 1
@@ -28,6 +29,7 @@ def discarding_if_damaged(entry: Location) -> Iterator[None]:
     try:
         yield
     except (DamagedFileError, FileNotFoundError, KeyError, ValueError, AttributeError):
+        delete_tree(entry)  # it is a folder or a file
         entry.delete()
         raise DamagedEntryError(f"{entry} was damaged, and has to be computed again.") from None
 

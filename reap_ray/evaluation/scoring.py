@@ -76,7 +76,7 @@ def score(job: Job, wanted: Sequence[WeightsOnSet], executor: Executor) -> list[
             if str(error) in damage:
                 raise ReapError(f"{error} It was damaged twice, so check the disk.") from None
             damage.add(str(error))
-            log.warning(str(error))
+            log.info(str(error))
 
 
 def missing_shards(job: Job, wanted: Sequence[WeightsOnSet], device: str) -> list[Shard]:

@@ -33,7 +33,12 @@ class Feed:
         self._config, self._threads = job.finetune, threads
         self._fixed = VIEWS[job.eval.views]
         self._augmentations = Augmentations(
-            images, encoder.image_size, job.seed, self._fixed, job.finetune.augment
+            images,
+            encoder.image_size,
+            job.seed,
+            self._fixed,
+            job.finetune.augment,
+            job.finetune.mirror,
         )
         self._blocks = trunk_blocks(job.finetune, encoder.architecture)
         self._device = encoder.device

@@ -27,6 +27,7 @@ class View:
 CENTRE = View("centre")
 VIEWS = {
     "centre": (CENTRE,),
+    "whole": (CENTRE, View("whole", whole=True)),
     "flip": (CENTRE, View("mirror", Image.Transpose.FLIP_LEFT_RIGHT)),
     "wide": (CENTRE, View("whole mirror", Image.Transpose.FLIP_LEFT_RIGHT, whole=True)),
     "turns": (

@@ -14,11 +14,12 @@ from reap_ray.analysis.comparison import (
 from reap_ray.backbones.backbone import Backbone
 from reap_ray.backbones.tensor_files import pack_tensors, unpack_tensors
 from reap_ray.common.figures import png_bytes
+from reap_ray.common.guard import delete_tree
 from reap_ray.common.location import Location
 from reap_ray.config.schema import Job
 from reap_ray.evaluation.shards import Executor, Worker
 from reap_ray.kinds.inputs import Inputs
-from reap_ray.report.writing import write_report
+from reap_ray.report.writing import write_run_report
 from reap_ray.runs.folder import RunFolder
 from reap_ray.runs.results import Results
 
@@ -36,8 +37,8 @@ def run_analysis(job: Job, inputs: Inputs, run: RunFolder, executor: Executor) -
         (run / "figures" / f"{name}.png").write_bytes(png_bytes(figure))
     run.write("analysis", {"models": {name: each.numbers for name, each in measured.items()}})
     run.write_results(Results(results=()))
-    write_report([run], run / "report")
-    scratch.delete()
+    write_run_report(run)
+    delete_tree(scratch)
 
 
 @dataclass(frozen=True)

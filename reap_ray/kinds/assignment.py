@@ -40,11 +40,11 @@ class Assignment:
             train(
                 self.job,
                 self.inputs.backbone,
-                self.inputs.sets[self.job.data.source],
+                self.inputs.sets[self.job.training_set],
                 self.run,
                 group,
                 until_epoch=self.until_epoch,
-                validate=validate if self.job.data.val_sets else None,
+                validate=validate if self.job.val_sets else None,
                 decode_processes=decode_processes,
                 report=report,
             )
@@ -53,7 +53,7 @@ class Assignment:
         job, share = self.job, slice(group.rank, None, group.size)
         return fmean(
             validation_accuracy(encoder, self.inputs.sets[path], job, share, group.sum_, threads)
-            for path in job.data.val_sets
+            for path in job.val_sets
         )
 
 

@@ -32,8 +32,8 @@ def plan_lines(prepared: PreparedJob) -> Iterator[tuple[str, str]]:
     if first.trains:
         steps, size = inputs.steps_per_epoch(first), first.train.batch_size
         yield "Training", f"{first.train.epochs} epoch(s) of {steps} steps of {size}"
-        if preview := preview_perturbation(first, inputs.backbone, inputs.sets[first.data.source]):
-            yield "Perturbation", describe_perturbation(preview)
+        if preview := preview_perturbation(first, inputs.backbone, inputs.sets[first.training_set]):
+            yield "Perturbation", describe_perturbation(preview, first, inputs)
     if inputs.prediction:
         yield from prediction_lines(inputs.prediction)
     elif job.kind != "analyze":

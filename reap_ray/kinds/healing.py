@@ -86,12 +86,15 @@ def _wind_back(run: RunFolder, damaged: list[str]) -> None:
         return
     for name in damaged:
         if not (run / name).exists():
-            log.warning(f"{run / name} is missing, and will be made again.")
+            log.info(f"{run / name} is missing, and will be made again.")
             continue
         aside = run / ".damaged" / f"{uuid.uuid4().hex[:8]}-{name.replace('/', '-')}"
         aside.parent.make_folder()
         (run / name).move_to(aside)
-        log.warning(f"{run / name} is not as it was written. It is now {aside}, and is made again.")
+        log.warning(
+            f"{run / name} is not as it was written. It is now {aside}, and is made again. If "
+            "nobody edited it, check the disk."
+        )
     (run / SEAL).delete()
     if any(name.startswith(("metrics", "curves/")) for name in damaged):
         rewrite_history(run)
@@ -124,5 +127,5 @@ def _surviving_identity(job: Job, run: RunFolder) -> InputIdentity:
     if job.kind == "source" and run.has_results and (initial := run.results.initial):
         weights[redact(job.backbone.weights)] = initial[0].weights_fingerprint
     if (trained := _trained_weights(run)) and trained.origin.source:
-        data[redact(job.data.source)] = trained.origin.source
+        data[redact(job.training_set)] = trained.origin.source
     return InputIdentity(weights=weights, data=data)

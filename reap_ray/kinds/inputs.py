@@ -19,10 +19,11 @@ from reap_ray.evaluation.cache_entries import cache_of
 from reap_ray.evaluation.checks import check_target_stage
 from reap_ray.evaluation.episodes import spec_of
 from reap_ray.evaluation.shards import Executor
-from reap_ray.kinds.mixing import find_start, mixed
+from reap_ray.kinds.mixing import divided_by_class, find_start, mixed
 from reap_ray.kinds.predict_inputs import PredictInputs
 from reap_ray.methods import check_backbone
 from reap_ray.runs.description import InputIdentity
+from reap_ray.runs.folder import RunFolder
 from reap_ray.tracking.store import load_any_backbone
 from reap_ray.training.group import Group
 from reap_ray.training.sampling import SourceBatches
@@ -30,7 +31,7 @@ from reap_ray.training.sampling import SourceBatches
 
 def validation_paths(job: Job, scores_val: bool) -> list[str]:
     """Training validates after each epoch, and a trial that `scores_val` is judged on them."""
-    return job.data.val_sets if job.trains or scores_val or job.chooses_average else []
+    return job.val_sets if job.trains or scores_val or job.chooses_average else []
 
 
 def data_paths(job: Job, scores_val: bool = False) -> list[str]:
@@ -38,7 +39,8 @@ def data_paths(job: Job, scores_val: bool = False) -> list[str]:
     if job.kind == "predict":
         return []
     source = [job.data.source] if job.trains or job.kind == "analyze" else []
-    return [*source, *validation_paths(job, scores_val), *job.eval.targets]
+    val = [] if job.holds_out_classes else validation_paths(job, scores_val)
+    return [*source, *val, *job.eval.targets]
 
 
 @dataclass(frozen=True)
@@ -60,7 +62,7 @@ class Inputs:
         return mixed(job, trained, self.start, self.sets, executor) if self.start else trained
 
     def steps_per_epoch(self, job: Job) -> int:
-        source, size = self.sets[job.data.source], self.backbone.architecture.image_size
+        source, size = self.sets[job.training_set], self.backbone.architecture.image_size
         return SourceBatches(source, job, size, Group(torch.device("cpu"))).steps_per_epoch
 
     def identity(self) -> InputIdentity:
@@ -69,6 +71,18 @@ class Inputs:
         return InputIdentity(
             weights={redact(name): each.fingerprint for name, each in self.backbones.items()},
             data={redact(path): images.summary() for path, images in self.sets.items()},
+            names={redact(path): images.names_key for path, images in self.sets.items()},
+        )
+
+    def are_renamed_since(self, run: RunFolder) -> bool:
+        """Whether the results of a run that has ended bear other names than these sets do."""
+        sets = {redact(path): images for path, images in self.sets.items()}
+        if recorded := run.description.names:
+            return any(recorded.get(path, s.names_key) != s.names_key for path, s in sets.items())
+        return any(
+            (run / row.classes_file).read_json()["classes"] != sets[row.target].classes
+            for row in run.results.results
+            if row.target in sets and (run / row.classes_file).exists()
         )
 
 
@@ -84,6 +98,8 @@ class InputLoader:
         if job.kind == "predict":
             return Inputs({}, {}, prediction=PredictInputs.open(job))
         sets = {path: self._images(path, job) for path in data_paths(job, scores_val)}
+        if job.holds_out_classes:
+            sets |= divided_by_class(sets[job.data.source], job)
         if job.trains:
             self._check_source(job, sets)
         if job.kind != "analyze":
@@ -121,11 +137,16 @@ class InputLoader:
     def _start(self, given: Backbone, job: Job) -> Backbone | None:
         if not job.backbone.shares or job.kind == "analyze":
             return None
+        if not job.trains and given.origin.start_share == 1:
+            raise InputError(
+                f"{given.origin.weights} kept its starting weights, so there is nothing to mix. "
+                "Give the weights.safetensors of that run, or set backbone.average=null."
+            )
         start = given if job.trains else find_start(given, partial(self._load, job=job))
         if start is None:
             self._warn(
                 f"backbone.average has no effect on {given.origin.weights}, since no source job "
-                "trained those weights."
+                "trained those weights. Leave it out."
             )
         return start
 
@@ -135,19 +156,20 @@ class InputLoader:
         return self._backbones[config]
 
     def _check_source(self, job: Job, sets: dict[str, ImageSet]) -> None:
-        source = sets[job.data.source]
+        source = sets[job.training_set]
         if len(source.counts) < 2:
             raise InputError(f"{job.data.source} has one class. Training needs at least two.")
         if len(source) < job.train.batch_size:
             raise InputError(
-                f"{job.data.source} has {len(source)} images, fewer than one batch of "
+                f"{job.training_set} has {len(source)} images, fewer than one batch of "
                 f"{job.train.batch_size}. Lower train.batch_size."
             )
-        for path in (*job.data.val_sets, *job.eval.targets):
+        for path in (*job.val_sets, *job.eval.targets):
             if shared := [name for name in sets[path].counts if name in source.counts]:
                 self._warn(
                     f"{path} shares {len(shared)} class name(s) with the source "
-                    f"({name_some(shared, 3)}). Scores on seen classes are not few-shot scores."
+                    f"({name_some(shared, 3)}). Scores on seen classes are not few-shot scores, so "
+                    "if they are the same classes, keep only the others with ::classes=."
                 )
 
     def _warn(self, message: str) -> None:

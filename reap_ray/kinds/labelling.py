@@ -13,7 +13,7 @@ from reap_ray.common.devices import explain_out_of_memory
 from reap_ray.common.errors import DamagedFileError, InputError
 from reap_ray.common.location import Location
 from reap_ray.config.schema import Job
-from reap_ray.data.collection import Collection
+from reap_ray.data.collection import PASSING_FAULTS, Collection
 from reap_ray.data.image_set import Skipped
 from reap_ray.kinds.predict_inputs import fingerprint_of, load_columns
 from reap_ray.runs.folder import RunFolder
@@ -31,6 +31,10 @@ class Part(NamedTuple):
 class Labelled(NamedTuple):
     labels: pa.ChunkedArray
     unreadable: list[Skipped]
+
+    @property
+    def is_final(self) -> bool:
+        return all(file.reason not in PASSING_FAULTS for file in self.unreadable)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,7 +4,7 @@ from contextlib import suppress
 from functools import partial
 
 from reap_ray.common.errors import ReapError, explained
-from reap_ray.common.location import require_writable
+from reap_ray.common.guard import require_writable
 from reap_ray.common.progress import log, progress_to
 from reap_ray.config.schema import Job
 from reap_ray.evaluation.shards import Shard
@@ -31,6 +31,7 @@ def run_on(platform: Platform, job: Job, *, fresh: bool = False) -> RunFolder:
     run = RunFolder.of(job)
     require_writable(run.location.parent, "the storage")
     with exclusive(run, partial(_give_way, run)):
+        run.require_own_or_free()
         if not fresh:
             heal(job, run)
         prepared = preflight(job, platform, fresh)
@@ -104,7 +105,10 @@ def _stop(run: RunFolder, mirror: Mirror) -> None:
 
 
 def _give_way(run: RunFolder) -> None:
-    log.warning(f"Another job took over {run} while this one could not reach it, so this one ends.")
+    log.warning(
+        f"Another job took over {run} while this one could not reach it, so this one ends. "
+        "Follow that one with `reap status`."
+    )
     exit_at_once()
 
 

@@ -3,16 +3,42 @@
 from collections.abc import Callable
 from statistics import fmean
 
+import numpy as np
+
 from reap_ray.backbones.averaging import averaged
 from reap_ray.backbones.backbone import Backbone
 from reap_ray.common.errors import InputError
+from reap_ray.common.keys import derive_seed
 from reap_ray.common.progress import log
+from reap_ray.common.text import redact
 from reap_ray.config.loading import with_values
 from reap_ray.config.schema import Job
 from reap_ray.config.source_stage import BackboneConfig
 from reap_ray.data.image_set import ImageSet
 from reap_ray.evaluation.scoring import WeightsOnSet, score
 from reap_ray.evaluation.shards import Executor
+
+_SHARE_HELD_OUT, _MOST_HELD_OUT = 0.2, 20
+
+
+def divided_by_class(source: ImageSet, job: Job) -> dict[str, ImageSet]:
+    """The job's training and validation sets. Every seed holds out the same classes."""
+    ways, needed = job.eval.ways, max(job.eval.shots) + job.eval.queries
+    large = [number for number, count in enumerate(source.counts.values()) if count >= needed]
+    if len(large) < ways or len(source.counts) < ways + 2:
+        raise InputError(
+            f"With no data.val, backbone.average is chosen on {ways} classes of the source, each "
+            f"of {needed} images or more, and two others must be left to train on. "
+            f"{redact(job.data.source)} has {len(source.counts)} classes, {len(large)} of them so "
+            "large. Set data.val, or lower eval.ways or eval.queries."
+        )
+    count = max(ways, min(_MOST_HELD_OUT, int(_SHARE_HELD_OUT * len(source.counts))))
+    drawn = sorted(large, key=lambda number: derive_seed(source.fingerprint, number))[:count]
+    is_held = np.isin(source.labels, drawn)
+    return {
+        job.training_set: source.only_rows(~is_held),
+        job.val_sets[0]: source.only_rows(is_held),
+    }
 
 
 def find_start(trained: Backbone, load: Callable[[BackboneConfig], Backbone]) -> Backbone | None:
@@ -45,12 +71,14 @@ def mixed(
     validation = with_values(job, {"eval": frozen})
 
     def accuracy(share: float) -> float:
-        backbone, paths = averaged(trained, start, share), job.data.val_sets
+        backbone, paths = averaged(trained, start, share), job.val_sets
         wanted = [WeightsOnSet(backbone=backbone, path=path, images=sets[path]) for path in paths]
         return fmean(each.row.accuracy for (each,) in score(validation, wanted, executor))
 
     accuracies = {share: accuracy(share) for share in shares}
     best = max(shares, key=accuracies.__getitem__)
     listed = ", ".join(f"{share:g} scores {value:.2f}" for share, value in accuracies.items())
-    log.info(f"{job.name} takes backbone.average={best:g}. On data.val, {listed}.")
+    meaning = ", which keeps the starting weights" * (best == 1)
+    where = "held-out source classes" if job.holds_out_classes else "data.val"
+    log.info(f"{job.name} takes backbone.average={best:g}{meaning}. On {where}, {listed}.")
     return averaged(trained, start, best)

@@ -27,7 +27,7 @@ def try_plugins(trials: Iterable[tuple[Job, Inputs]]) -> list[str]:
         names = _own(method.name, method.selection, method.fill)
         key = content_key(names, method.args, method.selection_args, method.fill_args)
         if names and job.trains and key not in tried:
-            try_step(job, inputs.backbone, inputs.sets[job.data.source])
+            try_step(job, inputs.backbone, inputs.sets[job.training_set])
             tried[key] = names
         names, key = _own(job.eval.head), content_key(job.eval.head, job.eval.head_args)
         if names and job.kind not in ("analyze", "predict") and key not in tried:

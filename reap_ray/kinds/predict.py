@@ -1,18 +1,18 @@
 """The `predict` kind: a saved classifier labels a large set, part by part, into Parquet."""
 
-import csv
-import io
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Protocol
 
 from reap_ray.common.errors import InputError, name_some
+from reap_ray.common.guard import OwnFiles, delete_tree
 from reap_ray.common.keys import content_key
 from reap_ray.common.location import Location
 from reap_ray.common.progress import Progress, log
-from reap_ray.common.text import redact, spreadsheet_text
+from reap_ray.common.text import csv_line, redact
 from reap_ray.config.identity import recipe_of
 from reap_ray.config.schema import Job
+from reap_ray.data.collection import PASSING_FAULTS
 from reap_ray.data.image_set import Skipped
 from reap_ray.kinds.labelling import Labelling, Part
 from reap_ray.kinds.predict_inputs import PredictInputs
@@ -21,6 +21,7 @@ from reap_ray.runs.prediction_counts import PredictionCounts
 from reap_ray.runs.results import Results
 
 _ACTIVITY = "Labelling images"
+_UNREADABLE = "unreadable.csv"
 _BATCH = 32
 _MOST_BATCHES_IN_A_PART = 32
 _PARTS_WANTED = 64
@@ -53,8 +54,29 @@ def run_prediction(job: Job, inputs: PredictInputs, run: RunFolder, executor: Pa
         else:  # the clock starts again, since starting workers would distort the ETA
             progress = Progress(_ACTIVITY, total, done=done + part.images)
             log.info(f"{_ACTIVITY} {done + part.images}/{total}")
+    if again := [part for part in missing if _is_worth_a_retry(work, part)]:
+        log.info("Trying again the files that could not be opened")
+        list(executor.label(work, again))
     _conclude(work, count, inputs)
-    work.listing(0).parent.delete()
+    delete_tree(work.listing(0).parent)
+
+
+def _is_worth_a_retry(work: Labelling, part: Part) -> bool:
+    """A file that it could not open is there now."""
+    stored = work.stored(part.number)
+    if not stored or stored.is_final:
+        return False
+    unopened = {file.path for file in stored.unreadable if file.reason in PASSING_FAULTS}
+    listed = work.listing(part.number).read_table()
+    rows = listed.filter([path in unopened for path in listed["path"].to_pylist()])
+    return any(isinstance(file, bytes) for file in work.collections[part.collection].read(rows))
+
+
+def has_unopened_files(run: RunFolder) -> bool:
+    """Of a job that has ended. They may have been away only for a while."""
+    listed = run / _UNREADABLE
+    lines = listed.read_bytes().decode().splitlines() if listed.exists() else []
+    return any(line.endswith(PASSING_FAULTS) for line in lines)
 
 
 def prediction_lines(inputs: PredictInputs) -> Iterator[tuple[str, str]]:
@@ -81,19 +103,19 @@ def _deciding_keys(job: Job) -> dict[str, object]:
 
 def _list_missing_parts(work: Labelling, size: int) -> tuple[int, list[Part]]:
     """Stores the listing of each part that is still to do. The count is of all parts."""
-    work.output(0).parent.make_folder()
     present, missing = set(work.output(0).parent.children()), []
     outputs: set[Location] = set()
     for index, collection in enumerate(work.collections):
         for piece in collection.pieces(size):
             number = len(outputs)
             outputs.add(work.output(number))
-            if work.output(number) not in present or not work.stored(number, whole=True):
+            stored = work.output(number) in present and work.stored(number, whole=True)
+            if not (stored and stored.is_final):
                 work.listing(number).write_table(piece)
                 missing.append(Part(number, index, piece.num_rows))
-    for file in present - outputs:
-        if file.name.startswith("part-"):  # of other inputs, before run.json was lost
-            file.delete()
+    # Any others are of other inputs, from before run.json was lost.
+    OwnFiles(work.output(0).parent, r"part-\d+\.parquet").delete(keep={f.name for f in outputs})
+    work.output(0).parent.make_folder()
     return len(outputs), missing
 
 
@@ -105,19 +127,19 @@ def _conclude(work: Labelling, parts: int, inputs: PredictInputs) -> None:
         labels.update(stored.labels.to_pylist())
         unreadable += stored.unreadable
     unreadable += inputs.unsupported
-    listed = work.run / "unreadable.csv"
+    listed = work.run / _UNREADABLE
     listed.write_bytes(_as_csv(unreadable))
     named = name_some((f"{each.path}: {each.reason}" for each in unreadable), 5, "\n  ")
     if not labels.total():
         raise InputError(f"No file could be read:\n  {named}\nRepair them, and pass --fresh.")
     if unreadable:
-        log.warning(f"{len(unreadable)} file(s) could not be read. {listed} lists them.\n  {named}")
+        retry = " Run again to retry those that did not open." * has_unopened_files(work.run)
+        log.warning(
+            f"{len(unreadable)} file(s) could not be read. {listed} lists them.{retry}\n  {named}"
+        )
     counts = PredictionCounts(labels=labels, unreadable=len(unreadable))
     work.run.write_results(Results(results=(), predictions=counts))
 
 
 def _as_csv(files: list[Skipped]) -> bytes:
-    text = io.StringIO()
-    rows = ([spreadsheet_text(each.path), spreadsheet_text(each.reason)] for each in files)
-    csv.writer(text, lineterminator="\n").writerows([["path", "reason"], *rows])
-    return text.getvalue().encode()
+    return "".join(map(csv_line, [("path", "reason"), *(each[:2] for each in files)])).encode()

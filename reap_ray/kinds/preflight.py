@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from reap_ray.common.errors import InputError
-from reap_ray.common.location import require_writable
+from reap_ray.common.guard import require_writable
 from reap_ray.common.progress import log
 from reap_ray.config.identity import has_grown
 from reap_ray.config.schema import Job
@@ -15,6 +15,7 @@ from reap_ray.kinds.done_work import require_room_for_done_trials, require_room_
 from reap_ray.kinds.inputs import InputLoader, Inputs, data_paths
 from reap_ray.kinds.platform import Platform, SharedPlaces
 from reap_ray.kinds.plugin_checks import check_plugins
+from reap_ray.kinds.predict import has_unopened_files
 from reap_ray.kinds.trial import Sweep
 from reap_ray.runs import resuming
 from reap_ray.runs.description import InputIdentity
@@ -39,6 +40,7 @@ class PreparedJob:
         return InputIdentity(
             weights={name: key for each in found for name, key in each.weights.items()},
             data={path: summary for each in found for path, summary in each.data.items()},
+            names={path: key for each in found for path, key in each.names.items()},
         )
 
     def selected_on_target(self) -> str | None:
@@ -65,13 +67,17 @@ def preflight(job: Job, platform: Platform, fresh: bool = False) -> PreparedJob:
 
     run, store = RunFolder.of(job), Store.of(job)
     require_writable(run.location.parent, "the storage")
+    run.require_own_or_free()
     resumes = run.exists and not fresh
-    if resumes or not run.was_begun:
+    if resumes:
         resuming.require_same_recipe(job, run)
     resources = None if resumes and _is_finished(job, run) else platform.plan(job, jobs, plugins)
 
     loader = InputLoader()
     trials = [(each, loader.load(each, scores_validation(job, each))) for each in jobs]
+    if resources is None and any(inputs.are_renamed_since(run) for _, inputs in trials):
+        log.info("Classes or images were renamed, so the results are written again.")
+        resources = platform.plan(job, jobs, plugins)
     prepared = PreparedJob(
         job=job,
         run=run,
@@ -111,7 +117,7 @@ def _check_paths(job: Job, trials: list[Job]) -> None:
         try:
             check_path(path, root)
         except InputError as error:
-            if path in job.data.val_sets and not needs_val:
+            if path in job.data.val_paths and not needs_val:
                 raise InputError(f"{error} Or set data.val=null.") from None
             raise
     if any(path.startswith(demo.PREFIX) for path, _ in paths):
@@ -119,7 +125,7 @@ def _check_paths(job: Job, trials: list[Job]) -> None:
 
 
 def _is_finished(job: Job, run: RunFolder) -> bool:
-    if run.state != "finished" or has_grown(run.read_job(), job):
+    if run.state != "finished" or has_grown(run.read_job(), job) or has_unopened_files(run):
         return False
     trials = (RunFolder(run / "trials" / each.name) for each in run.results.trials)
     return all(trial.exists and trial.state in ("finished", "pruned") for trial in trials)

@@ -18,11 +18,11 @@ from reap_ray.runs.results import ResultRow, Results, ScoredModel
 from reap_ray.runs.statistics import episode_accuracies, paired_difference
 
 
-def describe_perturbation(preview: Preview) -> str:
-    """Warns if it erases the backbone's features."""
+def describe_perturbation(preview: Preview, job: Job, inputs: Inputs) -> str:
+    """Warns if it erases the backbone's features for longer than the job trains."""
     effect = preview.effect()
-    if effect.warning:
-        log.warning(effect.warning)
+    if warning := effect.warning_for(job, inputs.steps_per_epoch(job)):
+        log.warning(warning)
     return str(effect)
 
 
@@ -37,9 +37,9 @@ class SourceRun:
         job, inputs, sheet = self.job, self.inputs, self.run / "figures" / "selection.png"
         if not job.trains:
             return
-        source = inputs.sets[job.data.source]
+        source = inputs.sets[job.training_set]
         if not sheet.exists() and (preview := preview_perturbation(job, inputs.backbone, source)):
-            log.info(f"Perturbation of {job.name}: {describe_perturbation(preview)}")
+            log.info(f"Perturbation of {job.name}: {describe_perturbation(preview, job, inputs)}")
             sheet.write_bytes(png_bytes(preview.sheet()))
         if not (assignment := Assignment(job, inputs, self.run, until_epoch)).is_done:
             self.run.averaged_weights.delete()
@@ -72,7 +72,7 @@ class SourceRun:
     def _wanted(self, final: Backbone, scores_val: bool) -> list[tuple[str, WeightsOnSet]]:
         """Each with its section of the results."""
         job, start = self.job, self.inputs.backbone
-        val_paths = job.data.val_sets if scores_val else []
+        val_paths = job.val_sets if scores_val else []
         sections = {"results": (final, job.eval.targets), "validation": (final, val_paths)}
         if job.trains:
             sections["initial"] = start, job.eval.targets
@@ -96,14 +96,15 @@ class SourceRun:
         """The outcome's episodes, and for the main results also its classes."""
         row, prefix = outcome.row, "" if section == "results" else f"{section}-"
         stem = f"episodes/{prefix}{row.label}-{row.shots}shot-{row.setting}"
+        row = row.updated(episodes_file=f"{stem}.parquet")
         parts = outcome.images, outcome.episodes, outcome.predictions
-        (self.run / f"{stem}.parquet").write_table(episode_table(*parts))
+        (self.run / row.episodes_file).write_table(episode_table(*parts))
         if section == "results":
             summary = class_summary(*parts)
-            (self.run / f"{stem}-classes.json").write_json(summary, indent=None)
+            (self.run / row.classes_file).write_json(summary, indent=None)
             figure = confusion_figure(summary, f"{row.label}, {row.shots}-shot, {row.setting}")
             (self.run / f"{stem}-confusion.png").write_bytes(png_bytes(figure))
-        return row.updated(episodes_file=f"{stem}.parquet")
+        return row
 
     def _with_gain(self, row: ResultRow, before: ResultRow) -> ResultRow:
         gain = paired_difference(*(episode_accuracies(self.run, each) for each in (row, before)))

@@ -36,19 +36,19 @@ def run_sweep(sweep: Sweep, platform: Platform) -> None:
 def _score_starting_weights(sweep: Sweep, trials: list[Job], platform: Platform) -> None:
     """Into the cache, so that trials running side by side do not each compute them."""
     pending = [trial for trial in trials if trial.trains and not sweep.is_complete(trial)]
-    distinct = {content_key(t.backbone, t.data.val, scoring_recipe(t)): t for t in pending}
+    distinct = {content_key(t.backbone, t.val_sets, scoring_recipe(t)): t for t in pending}
     for trial in distinct.values():
         inputs = sweep.inputs(trial)
         wanted = [
             WeightsOnSet(backbone=inputs.backbone, path=path, images=inputs.sets[path])
-            for path in (*trial.data.val_sets, *trial.eval.targets)
+            for path in (*trial.val_sets, *trial.eval.targets)
         ]
         named = sweep.run.settled(trial).model_copy(update={"name": "starting weights"})
         try:
             with explained():
                 score(named, wanted, platform.executor(named))
         except ReapError:  # the trial will meet the same error, and fail alone
-            log.warning(f"Cannot score the starting weights as {trial.name} does.")
+            log.info(f"Cannot score the starting weights as {trial.name} does.")
 
 
 def _singly(groups: list[TrialGroup]) -> list[TrialGroup]:

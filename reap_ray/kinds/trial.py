@@ -58,7 +58,9 @@ class Sweep:
     def is_complete(self, trial: Job) -> bool:
         run = self.folder(trial)
         ended = run.exists and run.state in ("finished", "pruned")
-        return ended and not has_grown(run.read_job(), trial)
+        if not ended or has_grown(run.read_job(), trial):
+            return False
+        return not self.inputs(trial).are_renamed_since(run)
 
     def rungs(self, epochs: int) -> list[int]:
         """The epochs after which ASHA compares trials."""
@@ -224,7 +226,7 @@ class _Trial:
 def _what_trained(run: RunFolder) -> tuple[object, ...]:
     """With its inputs' content, since a sweep over `data.root` changes no key of the recipe."""
     job, described = run.read_job(), run.description
-    sets = (described.data[redact(path)] for path in (job.data.source, *job.data.val_sets))
+    sets = (described.data[redact(path)] for path in (job.training_set, *job.val_sets))
     return training_recipe(job), described.weights, [each.fingerprint for each in sets]
 
 

@@ -7,8 +7,8 @@ from reap_ray.config.loading import with_values
 from reap_ray.config.recipe import job_text
 from reap_ray.config.schema import Job
 from reap_ray.kinds.trial import Sweep, TrialGroup
-from reap_ray.report.writing import write_report
-from reap_ray.runs.objective import Objective, pooled
+from reap_ray.report.writing import write_run_report
+from reap_ray.runs.objective import Objective, pooled, winner_among
 from reap_ray.runs.results import Results, TrialSummary
 from reap_ray.training.checkpoints import drop_checkpoints
 
@@ -26,25 +26,43 @@ def conclude(sweep: Sweep, points: list[TrialGroup]) -> None:
         raise ReapError(f"No trial finished. Each status.json in {sweep.run}/trials says why.")
 
     objectives = {label: _objectives(sweep, trials) for label, trials in finished.items()}
-    label = max(finished, key=lambda each: objectives[each][0].merit)
-    best, start = objectives.pop(label)
-    ties = tuple(other for other, (its, _) in objectives.items() if best.ties_with(its))
-
-    winner = finished[label][0]
-    results = best.recorded_in(_seen_from_sweep(sweep, winner), start)
-    results = results.updated(best=label, ties=ties, trials=tuple(summaries))
-    best_job = with_values(winner, {"name": f"{sweep.job.name}-best"})
-    (sweep.run / "best.yaml").write_bytes(job_text(best_job).encode(), executable=True)
+    winner = winner_among(objectives)
+    leader = winner or max(finished, key=lambda each: objectives[each][0].merit)
+    best, start = objectives.pop(leader)
+    results = Results(results=(), trials=tuple(summaries))
+    if winner:
+        ties = tuple(other for other, (its, _) in objectives.items() if best.ties_with(its))
+        results = _seen_from_sweep(sweep, finished[winner][0])
+        results = best.recorded_in(results, start).updated(
+            best=winner, ties=ties, trials=tuple(summaries)
+        )
+        best_job = with_values(finished[winner][0], {"name": f"{sweep.job.name}-best"})
+        (sweep.run / "best.yaml").write_bytes(job_text(best_job).encode(), executable=True)
+    else:
+        (sweep.run / "best.yaml").delete()
+        if gain := start and best.minus(start):
+            results = results.updated(objective_gain=gain.mean, objective_gain_ci95=gain.ci95)
     sweep.run.write_results(results)
-    write_report([sweep.run], sweep.run / "report")
+    write_run_report(sweep.run)
     if sweep.job.sweep.keep_checkpoints == "winner":
-        _drop_checkpoints_of_losers(sweep, finished, label)
+        _drop_checkpoints_of_losers(sweep, finished, leader)
+    _announce(sweep, results, leader, best, start)
 
-    log.info(f"The winner is {label}, at {best.estimate:.2f}. Its job is {sweep.run / 'best.yaml'}")
-    if ties:
-        log.info(f"It ties with {name_some(ties, separator='; ')}: each is within the interval.")
-    if start:
-        _say_what_training_gained(best, start)
+
+def _announce(
+    sweep: Sweep, results: Results, leader: str, best: Objective, start: Objective | None
+) -> None:
+    gain = f", {best.minus(start):+.2f} over its starting weights" if start else ""
+    figures = f"{leader}, at {best.estimate:.2f}{gain}"
+    if not results.best:
+        log.info(
+            f"No trial beats the starting weights, so there is no winner. The best is {figures}. "
+            "Use the starting weights, or try more epochs, more seeds or other settings."
+        )
+        return
+    log.info(f"The winner is {figures}. Its job is {sweep.run / 'best.yaml'}")
+    if ties := name_some(results.ties, separator="; "):
+        log.info(f"It ties with {ties}: each is within the interval.")
 
 
 def _summary(sweep: Sweep, group: TrialGroup, trial: Job) -> TrialSummary:
@@ -74,12 +92,3 @@ def _drop_checkpoints_of_losers(sweep: Sweep, finished: dict[str, list[Job]], be
     for trial in (trial for trials in finished.values() for trial in trials):
         if training_recipe(trial) not in wanted:
             drop_checkpoints(sweep.folder(trial), keep_last=False)
-
-
-def _say_what_training_gained(best: Objective, start: Objective) -> None:
-    gain = best.minus(start)
-    if gain.mean > gain.ci95:
-        log.info(f"It gains {gain:+.2f} over the starting weights.")
-    else:
-        verdict = "worse than" if gain.mean < -gain.ci95 else "no better than"
-        log.warning(f"The winner is {verdict} no training: {gain:+.2f} on the starting weights.")

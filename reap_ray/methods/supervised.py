@@ -9,7 +9,7 @@ from torch.nn import functional as F
 from reap_ray.common.draws import Draws
 from reap_ray.methods.base import Batch, Context, Method, Setup, StepOutput
 
-_NEAR_CHANCE = 0.97
+_NEAR_CHANCE, _ABOVE_CHANCE = 0.97, 1.1
 
 
 def linear_classifier(width: int, setup: Setup) -> nn.Linear:
@@ -44,6 +44,11 @@ class Supervised(Method):
         chance = math.log(self.classifier.out_features)
         if loss <= _NEAR_CHANCE * chance:
             return None
+        if loss > _ABOVE_CHANCE * chance:
+            return (
+                f"The training loss, {loss:.2f}, is worse than guessing ({chance:.2f}). If it does "
+                "not fall with more epochs, lower train.head_lr and train.backbone_lr."
+            )
         return (
             f"The training loss, {loss:.2f}, is still at chance ({chance:.2f}). If it stays there, "
             f"{self.advice_at_chance()}"

@@ -95,7 +95,7 @@ def _is_reportable(run: RunFolder) -> bool:
     """Says why, if it is not."""
     try:
         if (state := run.state) not in ("finished", "pruned"):
-            log.warning(f"Leaving out {run}, which is {state or 'without a status'}.")
+            log.warning(f"Leaving out {run}, which is {state or 'without a status'}. Run its job.")
             return False
         if run.read_job().kind != "sweep" and run.description:
             for row in (row for rows in run.results.sections().values() for row in rows):

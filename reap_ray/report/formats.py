@@ -1,7 +1,5 @@
 """A table as Markdown, CSV, LaTeX or terminal text. Names stay text in each."""
 
-import csv
-import io
 import re
 
 from rich import box
@@ -9,7 +7,7 @@ from rich.console import Console
 from rich.table import Table as RichTable
 from rich.text import Text
 
-from reap_ray.common.text import spreadsheet_text
+from reap_ray.common.text import csv_line
 from reap_ray.report.tables import Table, Value
 from reap_ray.runs.statistics import Estimate
 
@@ -72,19 +70,17 @@ def csv_text(table: Table) -> str:
     ]
 
     def cells(value: Value, is_doubled: bool) -> list[object]:
-        parts = list(value) if isinstance(value, Estimate) else [value] + [None] * is_doubled
-        return [spreadsheet_text(part) if isinstance(part, str) else part for part in parts]
+        return list(value) if isinstance(value, Estimate) else [value, *[None] * is_doubled]
 
-    buffer = io.StringIO()
-    writer = csv.writer(buffer)
-    writer.writerow(
-        spreadsheet_text(title)
+    header = [
+        title
         for name, is_doubled in zip(table.header, doubled, strict=True)
         for title in [name] + [f"{name} ci95"] * is_doubled
+    ]
+    rows = (
+        [c for pair in zip(row, doubled, strict=True) for c in cells(*pair)] for row in table.rows
     )
-    for row in table.rows:
-        writer.writerow(cell for pair in zip(row, doubled, strict=True) for cell in cells(*pair))
-    return buffer.getvalue()
+    return csv_line(header) + "".join(map(csv_line, rows))
 
 
 def print_table(table: Table) -> None:

@@ -10,6 +10,7 @@ from reap_ray.common.errors import InputError, name_some
 from reap_ray.config.settings import Setting
 from reap_ray.report.arms import Arm
 from reap_ray.report.paper import published_rows
+from reap_ray.runs.objective import winner_among
 from reap_ray.runs.results import ResultRow
 from reap_ray.runs.statistics import Estimate, mean_of_estimates
 
@@ -173,12 +174,16 @@ def seed_table(arms: list[Arm]) -> Table:
 def objective_table(arms: list[Arm]) -> Table:
     scored = [(arm, arm.objective) for arm in arms if arm.objective]
     scored.sort(key=lambda pair: (not pair[0].pruned, pair[1].merit), reverse=True)
+    winner = winner_among({a: (o, a.objective_of_start) for a, o in scored if not a.pruned})
     rows: list[list[Value]] = []
     for arm, objective in scored:
         best, start = scored[0][1], arm.objective_of_start
         gain = objective.minus(start) if start else None
         behind = None if objective is best else objective.minus(best)
-        verdict = "best" if objective is best else "ties" if objective.ties_with(best) else ""
+        ties = winner and winner.objective and objective.ties_with(winner.objective)
+        verdict = "best" if arm is winner else "ties" if ties else ""
+        if start and not objective.beats(start):
+            verdict = "no gain"
         rows.append([arm.title, len(objective.seeds), objective.estimate, gain, behind, verdict])
     note = (
         "Selected on a target: these are test scores, and the winner's is optimistic."
@@ -186,6 +191,8 @@ def objective_table(arms: list[Arm]) -> Table:
         else "Mean accuracy on the validation data, over shot counts and settings."
     )
     note += " Differences are paired. 95% intervals cover the episodes, and seeds if there are two."
+    if winner is None:
+        note = f"No trial beats the starting weights, so there is no winner. {note}"
     header = ["Trial", "Seeds", "Objective", "Against its starting weights", "Against the best"]
     header.append("Verdict")
     return Table("objective", "Sweep objective", header, rows, note)

@@ -8,13 +8,17 @@ from jinja2 import Environment
 
 from reap_ray.common.errors import InputError
 from reap_ray.common.figures import png_bytes
+from reap_ray.common.guard import OutputFolder
 from reap_ray.common.location import Location
+from reap_ray.common.seal import unchanged_files, write_seal
 from reap_ray.common.text import slug
 from reap_ray.report import formats, tables
 from reap_ray.report.arms import Arm, collect_arms
 from reap_ray.report.plots import curves_figure, sweep_figure
 from reap_ray.report.tables import Table
 from reap_ray.runs.folder import RunFolder
+
+_LISTING = ".reap-report.json"
 
 
 def _analysis_tables(runs: list[RunFolder]) -> list[Table]:
@@ -55,7 +59,27 @@ def print_summary(runs: list[RunFolder], baseline: str | None = None) -> None:
         formats.print_table(table)
 
 
+def claim_report(out: Location) -> OutputFolder:
+    """An earlier report's files give way, but for those that the user has changed."""
+    earlier = [_LISTING, *unchanged_files(out, _LISTING)] if out.is_folder() else []
+    return OutputFolder.claim(out, last=_LISTING, earlier=earlier, shared=True)
+
+
 def write_report(runs: list[RunFolder], out: Location, baseline: str | None = None) -> Location:
+    output, contents = claim_report(out), _report_files(runs, baseline)
+    with output.filling() as staged:
+        for name, text in contents.items():
+            (staged / name).write_bytes(text.encode())
+        write_seal(staged, contents, _LISTING)
+    return out / "report.html"
+
+
+def write_run_report(run: RunFolder) -> None:
+    for name, text in _report_files([run], None).items():
+        (run / "report" / name).write_bytes(text.encode())
+
+
+def _report_files(runs: list[RunFolder], baseline: str | None) -> dict[str, str]:
     arms = collect_arms(runs)
     made = summary_tables(runs, arms, baseline)
     if not made:
@@ -87,10 +111,8 @@ def write_report(runs: list[RunFolder], out: Location, baseline: str | None = No
             is_text_column=formats.is_text_column,
         )
     )
-    for table in made:
-        (out / f"{table.name}.csv").write_bytes(formats.csv_text(table).encode())
-    (out / "tables.md").write_bytes("\n".join(map(formats.markdown, made)).encode())
-    latex = "\n".join(["% Needs \\usepackage{booktabs}.", *map(formats.latex, made)])
-    (out / "tables.tex").write_bytes(latex.encode())
-    (out / "report.html").write_bytes(page.encode())
-    return out / "report.html"
+    return {f"{table.name}.csv": formats.csv_text(table) for table in made} | {
+        "tables.md": "\n".join(map(formats.markdown, made)),
+        "tables.tex": "\n".join(["% Needs \\usepackage{booktabs}.", *map(formats.latex, made)]),
+        "report.html": page,
+    }

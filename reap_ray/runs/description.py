@@ -16,6 +16,8 @@ class InputIdentity(Record):
     weights: dict[str, str]
     """Fingerprints, by name."""
     data: dict[str, DataSummary]
+    names: dict[str, str] = {}  # noqa: RUF012
+    """For each data set, a key of the names that the run's episodes are written with."""
 
 
 class Description(InputIdentity):

@@ -8,9 +8,10 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from reap_ray.common.errors import DamagedFileError, InputError, check_format
+from reap_ray.common.guard import OwnFiles, is_free
 from reap_ray.common.location import Location, is_uri
 from reap_ray.common.progress import Activity
-from reap_ray.common.seal import has_changed
+from reap_ray.common.seal import SEAL, has_changed
 from reap_ray.common.text import redact
 from reap_ray.config.loading import describe_invalid, validate_job
 from reap_ray.config.recipe import job_text
@@ -62,6 +63,10 @@ class RunFolder:
         return self / "epochs" / f"{epoch}.safetensors"
 
     @property
+    def checkpoint_files(self) -> OwnFiles:
+        return OwnFiles(self / "checkpoints", r"index\.json|step-\d+\.safetensors")
+
+    @property
     def exists(self) -> bool:
         return (self / "job.yaml").exists()
 
@@ -69,6 +74,21 @@ class RunFolder:
     def was_begun(self) -> bool:
         """Even if it has lost its job.yaml."""
         return self.exists or (self / "run.json").exists()
+
+    def require_own_or_free(self) -> None:
+        """Other programs write a job.yaml or a run.json too, so the content must show it."""
+        if is_free(self.location) or (self.was_begun and (self / SEAL).exists()):
+            return
+        readers = (
+            lambda: self.state,
+            lambda: self.description,
+            lambda: self.exists and self.read_job(),
+        )
+        for shows_it in readers if self.was_begun else ():
+            with suppress(DamagedFileError):
+                if shows_it():
+                    return
+        raise InputError(f"{self} exists, and is not a run. Set another name.")
 
     def read(self, name: str) -> dict[str, Any]:
         """The versioned file `name`.json; empty if it has not been written."""
@@ -161,6 +181,12 @@ class RunFolder:
             file = self / f"{name}.json"
             reason = describe_invalid(error)[:200].rstrip(".") if file.exists() else "it is missing"
             raise DamagedFileError(file, reason, _REBUILD) from None
+
+    def winning_trials(self) -> list["RunFolder"]:
+        """One for each seed. The first is the one whose results the sweep shows."""
+        results = self.results
+        won = (t for t in results.trials if t.point == results.best and t.state == "finished")
+        return [RunFolder(self / "trials" / trial.name) for trial in won]
 
     def trials(self) -> list["RunFolder"]:
         folders = map(RunFolder, (self / "trials").children())

@@ -33,6 +33,8 @@ class Glance(Record):
     accuracy: float | None = None
     """The mean over the targets, at the most shots and in the first setting."""
     accuracy_of: str | None = None
+    gain: float | None = None
+    """Over the starting weights: of that accuracy, or else of a sweep's best objective."""
     bytes: int
     error: str | None = None
 
@@ -104,7 +106,8 @@ def _with_activity(glance: Glance, activity: Activity) -> Glance:
 def _with_results(glance: Glance, results: Results, epochs: int) -> Glance:
     if results.trials:
         done = sum(trial.state in ("finished", "pruned") for trial in results.trials)
-        glance = glance.updated(progress=f"Trials {done}/{len(results.trials)}")
+        progress = f"Trials {done}/{len(results.trials)}" + ", no winner" * (not results.best)
+        glance = glance.updated(progress=progress, gain=results.objective_gain)
     elif results.predictions:
         glance = glance.updated(progress=str(results.predictions))
     elif epochs:
@@ -114,4 +117,6 @@ def _with_results(glance: Glance, results: Results, epochs: int) -> Glance:
     shots, setting = max(row.shots for row in results.results), results.results[0].setting
     rows = [row for row in results.results if (row.shots, row.setting) == (shots, setting)]
     accuracy = fmean(row.accuracy for row in rows)
+    if gains := [row.gain for row in rows if row.gain is not None]:
+        glance = glance.updated(gain=fmean(gains))
     return glance.updated(accuracy=accuracy, accuracy_of=f"{shots}-shot {setting}")

@@ -25,7 +25,9 @@ def _points(run: RunFolder, name: str) -> list[Point]:
     try:
         return list(run.read(name).get("history", []))
     except DamagedFileError as error:
-        log.warning(f"{error.file} is damaged, so the training curves may have a gap.")
+        log.warning(
+            f"{error.file} is damaged, so the training curves may have a gap. Check the disk."
+        )
         return []
 
 

@@ -1,14 +1,18 @@
 """What a sweep compares its points on, and how sure each comparison is."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean, stdev
+from typing import TypeVar
 
 from reap_ray.common.text import redact
 from reap_ray.runs.folder import RunFolder
 from reap_ray.runs.results import ResultRow, Results
 from reap_ray.runs.statistics import Estimate, Term, episode_accuracies, weighted_sum
+
+Point = TypeVar("Point")
+_ROUNDING = 1e-9
 
 
 @dataclass(frozen=True)
@@ -52,6 +56,11 @@ class Objective:
         difference = self.minus(other)
         return abs(difference.mean) <= difference.ci95
 
+    def beats(self, other: "Objective") -> bool:
+        """Over the episodes alone, or a second seed would make a winner far harder to name."""
+        mean, over_episodes = weighted_sum([*self._terms(1), *other._terms(-1)])
+        return mean > over_episodes + _ROUNDING
+
     def recorded_in(self, results: Results, start: "Objective | None") -> Results:
         results = results.updated(objective=self.estimate.mean, objective_ci95=self.estimate.ci95)
         if start is None:
@@ -72,6 +81,21 @@ class Objective:
 
         means = [fmean(term.accuracies.mean() for term in seed) for seed in self.seeds]
         return float(stdtrit(count - 1, 0.975)) * stdev(means) / math.sqrt(count)
+
+
+def winner_among(points: Mapping[Point, tuple[Objective, Objective | None]]) -> Point | None:
+    """Of objectives, each with that of its starting weights if it trained.
+
+    A point that trained must beat its start, and none may lose to untrained weights.
+    """
+    starts = [start.estimate.mean for _, start in points.values() if start]
+    worthy = [
+        point
+        for point, (own, start) in points.items()
+        if (start is None or own.beats(start))
+        and own.estimate.mean + _ROUNDING >= max(starts, default=0)
+    ]
+    return max(worthy, key=lambda point: points[point][0].merit, default=None)
 
 
 def pooled(seeds: Sequence[RunFolder], target: str | None) -> tuple[Objective, Objective | None]:

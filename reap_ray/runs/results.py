@@ -40,6 +40,10 @@ class ResultRow(Record):
     gain_ci95: float | None = None
     selected_on_target: str | None = None
 
+    @property
+    def classes_file(self) -> str:
+        return f"{self.episodes_file.removesuffix('.parquet')}-classes.json"
+
 
 class ScoredModel(Origin):
     image_size: int
@@ -67,7 +71,7 @@ class Results(Record):
     """Over the objective of the starting weights."""
     objective_gain_ci95: float | None = None
     best: str | None = None
-    """A sweep's winning point."""
+    """A sweep's winning point. None if no trial beats the starting weights."""
     ties: tuple[str, ...] = ()
     """The points that the episodes and seeds cannot tell from the winner."""
     trials: tuple[TrialSummary, ...] = ()

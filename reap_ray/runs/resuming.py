@@ -27,8 +27,6 @@ def require_same_recipe(job: Job, run: RunFolder) -> None:
                 "schedule, set another name."
             )
         _refuse_differences(run, "another recipe", differences)
-    elif run.location.is_occupied() and not (run / "run.json").exists():
-        raise InputError(f"{run} exists, and is not a run. Set another name.")
 
 
 def require_same_inputs(identity: InputIdentity, run: RunFolder) -> None:

@@ -41,7 +41,7 @@ def label_parts(
                     f"Actors kept dying ({first_line(error)}). If the system killed them for "
                     "memory, lower scaling.workers. Run the job again to resume it."
                 ) from None
-            log.warning(f"Lost an actor ({first_line(error)}). Going on with the parts left.")
+            log.info(f"Lost an actor ({first_line(error)}). Going on with the parts left.")
 
 
 def _stream(work: Labelling, parts: Sequence[Part], plan: Plan) -> Iterator[Part]:

@@ -44,7 +44,7 @@ def label_images(
     if job.returncode:
         message = "".join(lines).rpartition("\nerror: ")[2].removeprefix("error: ").strip()
         raise (InputError if job.returncode == 2 else ReapError)(message)
-    return str(run / "predictions")
+    return (run / "predictions").uri
 
 
 def _as_text(value: Any) -> str:

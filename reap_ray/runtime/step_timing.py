@@ -51,7 +51,7 @@ def _time_remotely(job: Job, inputs: Inputs, plan: Plan, steps: int) -> _Timing:
 
 def _time_steps(job: Job, inputs: Inputs, plan: Plan, steps: int) -> _Timing:
     """One worker's share of each batch, after a step to warm up."""
-    device, source = local_device(plan.device), inputs.sets[job.data.source]
+    device, source = local_device(plan.device), inputs.sets[job.training_set]
     torch.set_num_threads(int(plan.worker["CPU"]))
     if plan.device == "cpu":
         keep_freed_memory()

@@ -65,7 +65,7 @@ def submit(job: Job, address: str, *, fresh: bool, follow: bool) -> int:
 def path_warnings(job: Job) -> list[str]:
     """Of paths that mean something here and may mean nothing on the cluster."""
     paths = {"storage": job.storage, "data.root": job.data.root}
-    sets = (job.data.source, *job.data.val_sets, *job.eval.targets, *job.predict.images)
+    sets = (job.data.source, *job.data.val_paths, *job.eval.targets, *job.predict.images)
     paths |= {path: path for path in sets if path[0] in "/~"}
     if job.kind == "predict":
         paths["predict.classifier"] = job.predict.classifier
@@ -84,7 +84,9 @@ def path_warnings(job: Job) -> list[str]:
                     f"storage={path} is relative, so results would go to a temporary folder on "
                     "the cluster. Give an absolute path or a URI."
                 )
-            warnings.append(f"{what} is relative ({path}); the cluster cannot see this folder.")
+            warnings.append(
+                f"{what} is relative ({path}); the cluster cannot see it. Give a shared path."
+            )
         elif path.startswith("~") or Path(path).exists():
             warnings.append(f"{what} is a local path ({path}); every node must have it mounted.")
     return warnings

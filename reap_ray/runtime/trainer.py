@@ -53,7 +53,7 @@ def train_on_cluster(assignment: Assignment, replan: Callable[[], Plan]) -> None
                     f"{loss}\nSee whether nodes are being taken away. If the system is killing "
                     "workers for memory, lower train.micro_batch_size. Run the job again to resume."
                 ) from None
-            log.warning(f"Lost a training worker ({loss}). Restarting from the last checkpoint.")
+            log.info(f"Lost a training worker ({loss}). Restarting from the last checkpoint.")
 
 
 def _loss_behind(error: Exception) -> str:

@@ -10,6 +10,7 @@ from reap_ray.common.location import Location
 from reap_ray.common.text import slug
 from reap_ray.config.recipe import flatten
 from reap_ray.config.schema import Job
+from reap_ray.config.trials import swept_keys
 from reap_ray.runs.auto_precision import AutoPrecision
 from reap_ray.runs.description import Description
 from reap_ray.runs.folder import RunFolder
@@ -26,8 +27,28 @@ def as_text(value: Any) -> str:
 
 
 def params(job: Job) -> dict[str, str]:
-    """All but the name, which the run has already, and which would be an axis of every plot."""
-    return {key: as_text(value) for key, value in flatten(job).items() if key != "name"}
+    """All but the name, which the run has already, and which would be an axis of every plot.
+
+    A sweep leaves out what it varies: its metrics are its winner's, and a param cannot change when
+    more trials bring another winner.
+    """
+    left_out = ["name", *swept_keys(job)]
+    return {key: as_text(value) for key, value in flatten(job).items() if not _is_in(key, left_out)}
+
+
+def _is_in(key: str, holders: list[str]) -> bool:
+    return any(f"{key}.".startswith(f"{holder}.") for holder in holders)
+
+
+def winner_tags(run: RunFolder) -> dict[str, str]:
+    """The point that won a sweep, and its value for each key that the sweep varies."""
+    if not (results := run.results).trials:
+        return {}
+    tags, swept = {"winner": results.best or "none"}, swept_keys(run.read_job())
+    for trial in run.winning_trials()[:1]:
+        values = flatten(trial.read_job()).items()
+        tags |= {f"winner.{key}": as_text(value) for key, value in values if _is_in(key, swept)}
+    return tags
 
 
 def tags(job: Job, described: Description) -> dict[str, str]:

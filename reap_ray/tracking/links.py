@@ -68,7 +68,7 @@ def runs_page(store: Store, run_id: str | None = None) -> str:
             experiment = named or client.search_experiments(max_results=1)[0]
             return _save_runs_view(client, experiment.experiment_id)
     except TrackerDownError as error:
-        log.warning(f"The address will open on MLflow's front page. {first_line(error)}")
+        log.info(f"The address will open on MLflow's front page. {first_line(error)}")
         return ""
 
 

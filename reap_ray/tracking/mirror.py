@@ -86,7 +86,10 @@ class Mirror:
             self._sync_trials(parent, *self._opened)
         except Exception as error:  # no failure of the tracker may reach the job
             if not self._is_down:
-                log.warning(f"Cannot log to {self._store} ({first_line(error)}). The job goes on.")
+                log.warning(
+                    f"Cannot log to {self._store} ({first_line(error)}). The job goes on. Start or "
+                    "mend the tracker, and it catches up."
+                )
             self._is_down = True
         else:
             if self._is_down:
@@ -176,14 +179,19 @@ def _conclude(client: MlflowClient, tracked: Run, run: RunFolder, status: Status
 
     run_id, state = tracked.info.run_id, str(status.state)
     if state in ("finished", "pruned"):
-        metrics = []
-        for key, value in entries.final_metrics(run).items():
+        metrics, final, winner = [], entries.final_metrics(run), entries.winner_tags(run)
+        if winner:  # more trials may have brought another winner, or left none
+            final = dict.fromkeys(tracked.data.metrics, math.nan) | final
+            for key in tracked.data.tags.keys() - winner.keys():
+                if key.startswith("winner."):
+                    client.delete_tag(run_id, key)
+        for key, value in final.items():
             if key not in tracked.data.metrics:
                 metrics.append(Metric(key, value, int(1000 * time.time()), 0))
             elif tracked.data.metrics[key] != value:  # a placeholder, or the run has grown since
                 step = len(client.get_metric_history(run_id, key))
                 metrics.append(Metric(key, value, int(1000 * time.time()), step))
-        client.log_batch(run_id, metrics)
+        client.log_batch(run_id, metrics, tags=[RunTag(*pair) for pair in winner.items()])
         # A trial's weights stay in its folder. The sweep's own run gets those of its winner.
         if "mlflow.parentRunId" not in tracked.data.tags and (trained := _trained(run)):
             _upload_backbone(client, run_id, trained)
@@ -205,9 +213,7 @@ def _upload(client: MlflowClient, run_id: str, file: Location, path: str) -> Non
 
 
 def _trained(run: RunFolder) -> RunFolder | None:
-    results = run.results
-    winners = (each.name for each in results.trials if each.point == results.best)
-    holders = (run, *(RunFolder(run / "trials" / name) for name in winners))
+    holders = (run, *run.winning_trials())
     return next((each for each in holders if each.final_weights.exists()), None)
 
 

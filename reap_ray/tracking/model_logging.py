@@ -43,7 +43,7 @@ def log_classifier(
         try:
             classifier.export_onnx(data / pyfunc.ONNX_FILE)
         except NotExportableError as error:
-            log.warning(f"{error} The logged model will run on torch.")
+            log.warning(f"{error} The logged model will run on torch, so install that to serve it.")
         return _log(data, classifier.details, store, experiment, location.name)
 
 

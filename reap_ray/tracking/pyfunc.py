@@ -4,11 +4,13 @@ A model carries this code and runs it where torch may be absent, so torch is imp
 """
 
 import base64
+import csv
 import os
+import sys
 from collections.abc import Iterable, Iterator
 from importlib.metadata import distributions
 from pathlib import Path
-from typing import Any, Protocol
+from typing import IO, Any, Protocol
 
 import pandas as pd
 
@@ -96,8 +98,25 @@ def _file_or_path(image: Any) -> Any:
     return (is_long_text and _encoded_file(image)) or image
 
 
+def _read_csv(csv_input: IO[str], schema: object = None) -> pd.DataFrame:
+    """A row for each line. The first is a header only if it is too short to be an image."""
+    rows = list(csv.reader(csv_input))
+    has_header = rows and rows[0] and len(rows[0][0]) < _SHORTEST_ENCODED_IMAGE
+    cells = ["".join(row[:1]).removeprefix("\N{BYTE ORDER MARK}") for row in rows]
+    return pd.DataFrame({"image": cells[1:] if has_header else cells}, dtype=object)
+
+
+def _take_over_csv() -> None:
+    """MLflow's server drops blank rows and the first one, before a model can see them."""
+    if server := sys.modules.get("mlflow.pyfunc.scoring_server"):
+        csv.field_size_limit(sys.maxsize)
+        server.parse_csv_input = _read_csv  # type: ignore[attr-defined]
+
+
 def _load_pyfunc(folder: str) -> _Model:
     """A program that has reap_ray gets exactly the answers of `Classifier`."""
+    if _is_served():
+        _take_over_csv()
     onnx_file = Path(folder, ONNX_FILE)
     if onnx_file.exists() and (_is_served() or not any(distributions(name="reap-ray"))):
         return _Model(OnnxClassifier(str(onnx_file)))

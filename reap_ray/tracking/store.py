@@ -172,7 +172,7 @@ def _folder_of_trial(tags: dict[str, str], storage: Location) -> str:
     """The tracker has no copy of a trial's weights, and its sweep may have been moved since."""
     name = tags[FOLDER_TAG].rpartition("/")[2]
     in_storage = (sweep / "trials" / name for sweep in storage.subfolders())
-    for folder in (tags[FOLDER_TAG], *map(str, in_storage)):
+    for folder in (*(each.uri for each in in_storage), tags[FOLDER_TAG]):
         with suppress(InputError):
             if RunFolder(Location.of(folder)).description.id == tags["reap.id"]:
                 return folder

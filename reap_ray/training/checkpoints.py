@@ -1,5 +1,6 @@
 """The last two checkpoints. One counts once the index lists it with its hash."""
 
+import errno
 import hashlib
 import re
 from typing import Any, NamedTuple
@@ -40,7 +41,7 @@ class Checkpoints:
                 return
             except (DamagedFileError, FileNotFoundError):
                 file = self._run / "checkpoints" / entry.file
-                log.warning(f"{file} is damaged; going back to an earlier state.")
+                log.warning(f"{file} is damaged; going back to an earlier state. Check the disk.")
 
     def _read(self, entry: _Entry) -> tuple[dict[str, Tensor], dict[str, Any]]:
         file = self._run / "checkpoints" / entry.file
@@ -65,9 +66,13 @@ class Checkpoints:
             _write_index(self._run, kept)
             self._run.update_status(checkpoint_step=state.step)
         except OSError as error:
+            is_full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+            fix = (
+                f"Free {len(data) / 1e6:.0f} MB" if is_full else "Wait for the storage or mend it,"
+            )
             raise ReapError(
-                f"Cannot write a checkpoint to {folder}: {first_line(error)}. Free "
-                f"{len(data) / 1e6:.0f} MB and run again; {self.resume_point()}"
+                f"Cannot write a checkpoint to {folder}: {first_line(error)}. {fix} and run again; "
+                f"{self.resume_point()}"
             ) from None
         self._last_good = entry
         _delete_all_but(self._run, kept)
@@ -81,7 +86,7 @@ class Checkpoints:
 def drop_checkpoints(run: RunFolder, *, keep_last: bool) -> None:
     """Of a run that has ended. Only more epochs would need the last one."""
     if not keep_last:
-        (run / "checkpoints").delete()
+        run.checkpoint_files.delete()
     elif kept := _entries(run)[-1:]:
         _write_index(run, kept)
         _delete_all_but(run, kept)
@@ -96,7 +101,7 @@ def _entries(run: RunFolder) -> list[_Entry]:
         return [_Entry(**each) for each in run.read(_INDEX)["checkpoints"]]
     except (DamagedFileError, KeyError, TypeError):
         if on_disk:
-            log.warning(f"{run / _INDEX}.json is missing or damaged; going by the files beside it.")
+            log.info(f"{run / _INDEX}.json is missing or damaged; going by the files beside it.")
         return on_disk
 
 
@@ -105,7 +110,4 @@ def _write_index(run: RunFolder, entries: list[_Entry]) -> None:
 
 
 def _delete_all_but(run: RunFolder, entries: list[_Entry]) -> None:
-    wanted = {"index.json", *(entry.file for entry in entries)}
-    for file in (run / "checkpoints").children(hidden=True):  # older ones, and parts left by a kill
-        if file.name not in wanted:
-            file.delete()
+    run.checkpoint_files.delete(keep={"index.json", *(entry.file for entry in entries)})

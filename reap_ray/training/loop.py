@@ -49,7 +49,10 @@ def train(
     if state.step:
         log.info(f"Resuming {job.name} from step {state.step}")
     elif run.status.checkpoint_step:
-        log.warning(f"{run} has no checkpoint left, so it trains from the start.")
+        log.warning(
+            f"{run} has no checkpoint left, so it trains from the start. If you have a copy of its "
+            "checkpoints, stop the job and put them back."
+        )
     if group.is_first:
         # The curves of the stored weights stay, even if training has to go over them again.
         kept = max(state.step, run.status.epochs_trained * batches.steps_per_epoch)

@@ -70,9 +70,13 @@ def named_moments(optimizer: torch.optim.Optimizer) -> dict[str, Tensor]:
 
 def load_moments(optimizer: torch.optim.Optimizer, named: dict[str, Tensor]) -> None:
     indices = {name: index for index, name in enumerate(_parameter_names(optimizer))}
+    parameters = [each for group in optimizer.param_groups for each in group["params"]]
     state: dict[int, dict[str, Tensor]] = {}
     for key, value in named.items():
         name, _, kind = key.rpartition("/")
         if name in indices:  # else the method has frozen it since
-            state.setdefault(indices[name], {})[kind] = value.clone()
+            # Fused Adam pairs a moment with its weight by their places in memory.
+            parameter = parameters[indices[name]]
+            like = parameter if value.shape == parameter.shape else value
+            state.setdefault(indices[name], {})[kind] = torch.empty_like(like).copy_(value)
     optimizer.load_state_dict(optimizer.state_dict() | {"state": state})

@@ -53,14 +53,14 @@ def test_sharpness_is_zero_without_noise_and_repeats(backbone, source, images):
 def test_the_perturbation_check_warns_only_when_features_are_erased(backbone, images):
     encoder = Encoder(backbone)
     clean = measure_perturbation(encoder, images, registers=0, replace_ratio=0)
-    assert clean.cosine == pytest.approx(1) and clean.warning is None
+    assert clean.cosine == pytest.approx(1) and not clean.erases_features
     assert clean.token_rms == pytest.approx(
         encoder.embed(images)[:, 1:].square().mean().sqrt().item()
     )
     for block in encoder.vit.blocks:  # a model whose features come from its patches alone
         block.attn.proj.weight.data *= 20
     loud = measure_perturbation(encoder, images, replace_ratio=1, noise_std=100)
-    assert "method.fill=drop" in loud.warning
+    assert loud.erases_features
 
 
 def test_the_selection_sheet_has_a_row_per_rule(backbone, images):

@@ -93,7 +93,7 @@ def test_the_defaults_are_those_of_the_accurate_job(world, weights):
     ],
 )
 def test_fine_tuning_is_the_accurate_jobs_unless_the_papers_is_adjusted(own, base):
-    expected = load_job(base).finetune.model_dump() | own
+    expected = load_job(base).finetune.model_dump() | own | {"mirror": False}
     for settings in ({"finetune": own}, {f"finetune.{key}": own[key] for key in own}):
         job = adaptation_job(settings.items(), "any", finetune=True)
         assert job.finetune.model_dump() == expected
@@ -169,7 +169,7 @@ def test_bad_input_is_explained_and_loses_nothing(tmp_path, world, weights):
     with pytest.raises(InputError, match="reap adapt"):
         Classifier.load(tmp_path)
     classifier.save(tmp_path / "new")
-    write(tmp_path / "new" / "classifier.json", json.dumps({"format": 4}))
+    write(tmp_path / "new" / "classifier.json", json.dumps({"format": 5}))
     with pytest.raises(InputError, match="Upgrade"):
         Classifier.load(tmp_path / "new")
 

@@ -74,7 +74,8 @@ def test_each_round_holds_every_image_out_once_and_empties_no_class(counts):
 
 def test_a_copy_does_not_vouch_for_its_original():
     values, labels = cloud([4] * 10, gap=0)
-    twice = support_of(values, labels).joined(support_of(values, labels))
+    once = support_of(values, labels)
+    twice = Support(sorted(2 * once.keys)).with_features_from(once)
     held_out = build(twice).classifier.details["held_out"]
     assert held_out["images"] == 40 and held_out["accuracy"] < 30
 

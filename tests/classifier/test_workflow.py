@@ -79,12 +79,18 @@ def test_a_test_set_may_lack_classes_have_others_and_spell_them_otherwise(made):
     write_unseen(Path("test"), {"Class 03": 3, "ant": 9}, noise=60)
     write(Path("test/Class 03/renamed.bmp"), picture(3, 0))
     card = Classifier.load(made).score("test")
-    assert (card.images, card.other_classes, card.support_images) == (7, {"ant": 6}, 1)
+    assert (card.images, card.other_classes, card.support_images) == (6, {"ant": 6}, 1)
     assert card.accuracy > 80 and card.classes["class01"].recall is None
     said = " ".join(card.warnings)
-    for words in ("'Class 03' as 'class03'", "no class ant", "no image of class01", "1 of the 7"):
+    for words in (
+        "'Class 03' as 'class03'",
+        "no class ant",
+        "no image of class01",
+        "1 image(s) were",
+    ):
         assert words in said
-    assert "means nothing" in Classifier.load(made).score(made.parent / "support").warnings[0]
+    with pytest.raises(InputError, match="would mean nothing"):
+        Classifier.load(made).score(made.parent / "support")
     with pytest.raises(InputError, match="no name in common"):
         Classifier.load(made).score(write_classes(Path("other"), [7, 8], 1))
 
@@ -141,7 +147,7 @@ def test_a_class_named_unknown_stays_apart_from_unknown_images(weights):
 def test_one_shot_says_what_it_cannot_do(weights, warnings):
     support = write_classes(Path("support"), [1, 2], 1)
     assert "No accuracy estimate" in invoke("adapt", support, "--weights", weights, "--out", "c")
-    with pytest.raises(InputError, match="two images or more"):
+    with pytest.raises(InputError, match="two different things or more"):
         invoke("predict", "c", support, "--unknown")
     invoke("predict", "c", support, "--top", 2)
     assert "not calibrated" in warnings[0]
@@ -197,7 +203,7 @@ def test_adding_images_and_classes_equals_building_from_all(weights, options):
     assert labels[0] == labels[1]
 
 
-def test_adding_refuses_or_warns_of_what_would_mislead(made, weights, warnings):
+def test_adding_refuses_what_would_mislead(made, weights):
     more = write_classes(Path("more"), [5], 1)
     tuned = adapt(made.parent / "support", weights, finetune=True, settings={"finetune.steps": 1})
     for options, message in (
@@ -210,10 +216,8 @@ def test_adding_refuses_or_warns_of_what_would_mislead(made, weights, warnings):
             adapt(more, **options)
     with pytest.raises(InputError, match="already has every image"):
         adapt(made.parent / "support", add_to=made)
-    write(more / "CLASS01" / "a.png", picture(2, 0))
     same = {"backbone.image_size": 32, "data.bad_images": "skip"}
-    assert len(adapt(more, add_to=made, settings=same).classes) == 5
-    assert "under another class" in warnings[0] and "beside 'class01'" in warnings[1]
+    assert len(adapt(more, add_to=made, settings=same).classes) == 4
 
 
 def test_a_pool_changes_the_classifier_which_still_labels_each_image_alone(
@@ -250,7 +254,8 @@ def test_deep_images_keep_the_first_range_when_scored_added_or_pooled(weights):
 
     first = adapt(write_deep("first", {"dim": 1000, "bright": 3000}), weights)
     assert first.score(write_deep("test", {"dim": 1000})).accuracy == 100
-    assert first.score("first/dim/..").support_images == 6
+    shutil.copytree("test", shutil.copytree("first", "both") + "/dim/more")
+    assert first.score("both").support_images == 6
     grown = adapt(write_deep("more", {"middling": 2000}), add_to=first, unlabelled=["more", "test"])
     assert grown.details["unlabelled"] == 3
     assert grown.score(write_deep("all", {"dim": 1000, "middling": 2000})).accuracy == 100

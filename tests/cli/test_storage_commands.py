@@ -131,10 +131,10 @@ def test_a_signal_leaves_no_half_built_folder(tmp_path):
     script = f"""
 import os, signal, time
 from reap_ray import cli
-from reap_ray.common.location import Location
+from reap_ray.common.guard import OutputFolder
 
 def work():
-    with Location.of({str(tmp_path / "out")!r}).built_whole() as folder:
+    with OutputFolder.claim({str(tmp_path / "out")!r}, last="part").filling() as folder:
         (folder / "part").write_bytes(b"")
         os.kill(os.getpid(), signal.SIGTERM)
         time.sleep(60)

@@ -1,4 +1,6 @@
+import csv
 import http.client
+import io
 import pickle
 import threading
 from collections import Counter
@@ -8,31 +10,38 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 import torch
 
-from cluster.local.services import s3_server
-from reap_ray import InputError, open_images
+from cluster.local.services import s3_client, s3_server
+from reap_ray import Classifier, InputError, adapt, open_images
 from reap_ray.common.location import Location
 from reap_ray.data import parquet_shards
-from reap_ray.data.packs import verify_pack, write_pack
+from reap_ray.data.packing import write_pack
+from reap_ray.data.packs import verify_pack
 from reap_ray.kinds.inputs import InputLoader
+from reap_ray.runs.folder import RunFolder
 from reap_ray.training.group import Group
+from reap_ray.training.loop import train
 from reap_ray.training.sampling import SourceBatches
+from tests.cli.test_commands import invoke
 from tests.cluster.bucket import BUCKET, bucket_uri
+from tests.support import encoded, picture
 
 CPU = Group(torch.device("cpu"))
 SLOW_DOWN = b"<Error><Code>SlowDown</Code><Message>Reduce your request rate.</Message></Error>"
 
 
 class Counting(BaseHTTPRequestHandler):
-    """Stands before the S3 server. It counts reads, and throttles as many as it is told to."""
+    """Stands before the S3 server. It counts requests, and throttles as many as it is told to."""
 
     def do_GET(self):
         self.server.requests[self.command] += 1
-        if self.server.to_refuse[self.command] > 0:
-            self.server.to_refuse[self.command] -= 1
+        sent = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        kind = self.command + " checkpoint" * (self.command == "PUT" and "/step-" in self.path)
+        if self.server.to_refuse[kind] > 0:
+            self.server.to_refuse[kind] -= 1
             status, headers, body = 503, [("Content-Length", len(SLOW_DOWN))], SLOW_DOWN
         else:
             with closing(http.client.HTTPConnection(self.server.store)) as store:
-                store.request(self.command, self.path, headers=self.headers)
+                store.request(self.command, self.path, sent or None, self.headers)
                 reply = store.getresponse()
                 status, headers, body = reply.status, reply.getheaders(), reply.read()
         if status == 404 and self.server.bare_404:
@@ -41,9 +50,9 @@ class Counting(BaseHTTPRequestHandler):
         for header in headers:
             self.send_header(*header)
         self.end_headers()
-        self.wfile.write(body if self.command == "GET" else b"")
+        self.wfile.write(b"" if self.command == "HEAD" else body)
 
-    do_HEAD = do_GET
+    do_HEAD = do_PUT = do_POST = do_DELETE = do_GET
 
 
 class Front(ThreadingHTTPServer):
@@ -121,3 +130,34 @@ def test_a_shard_that_goes_while_it_is_open_is_named(front, bare_404):
     (front.direct / images.file(0).name).delete()
     with pytest.raises(InputError, match=r"reap-shard-00000.parquet is damaged"):
         images.encoded(0)
+
+
+def test_predict_takes_any_key_and_keeps_the_endpoint(store, world, tmp_path):
+    names = ["IMG 001.png", "a%20b.png", "café.png", "scan#2.png", "what?.png"]
+    for number, name in enumerate(names):
+        body = encoded(picture(10, 50 + number))
+        s3_client(store).put_object(Bucket=BUCKET, Key=f"new photos/{name}", Body=body)
+    adapt(world / "val", world / "tiny.safetensors").save(tmp_path / "c")
+    places = [bucket_uri(store, path) for path in ("new photos", "new photos/scan#2.png")]
+    _, *rows = csv.reader(io.StringIO(invoke("predict", tmp_path / "c", *places)))
+    paths = [f"s3://{BUCKET}/new photos/{name}" for name in (*names, "scan#2.png")]
+    assert [row[:2] for row in rows] == [[path, "class10"] for path in paths]
+    assert adapt(world / "val", add_to=tmp_path / "c", unlabelled=places).details["unlabelled"] == 5
+    odd = Location.of(places[0]) / "what?.png"
+    assert Location.of(odd.uri).read_bytes() == odd.read_bytes()
+
+
+def test_a_throttled_checkpoint_is_written_later(front, make_job, backbone, source):
+    run = RunFolder(Location.of(front.uri) / "run")
+    front.to_refuse["PUT checkpoint"] = 25  # more than the client's own retries
+    train(make_job(), backbone, source, run, CPU, until_epoch=1)
+    assert run.status.checkpoint_step == 4 and not front.to_refuse["PUT checkpoint"]
+
+
+def test_results_reach_a_bucket_whole_and_replace_nothing_foreign(store, world):
+    made, place = adapt(world / "val", world / "tiny.safetensors"), bucket_uri(store, "model")
+    made.save(place)
+    assert len(Location.of(place).children(hidden=True)) == 4
+    assert Classifier.load(place).classes == made.classes
+    with pytest.raises(InputError, match="already exists"):
+        made.save(place)

@@ -135,3 +135,22 @@ def test_a_classifier_too_large_for_onnx_runs_on_torch(saved, tmp_path, monkeypa
     python = fresh_environment(tmp_path / "fresh", model / "requirements.txt")
     output = run_in(python, PREDICT, model, write(tmp_path / "a.png", FILES[0]))
     assert json.loads(output)[:2] == [["class10"], True]
+
+
+def test_every_line_of_a_csv_gets_its_answer(post):
+    def labels(*lines):
+        sent = post(data="\r\n".join(lines) + "\r\n", headers={"Content-Type": "text/csv"})
+        return [row["label"] for row in answers(sent)]
+
+    first, second = labels("image", *TEXTS[:2])
+    assert first != second and labels(*TEXTS[:2]) == [first, second]
+    assert labels("image", TEXTS[0], "", TEXTS[1]) == [first, None, second]
+    assert labels("", TEXTS[0], '""', TEXTS[1]) == [None, first, None, second]
+    large = base64.b64encode(encoded(picture(10, 50, size=300))).decode()
+    assert len(large) > 200_000 and labels(large)[0]
+
+
+def test_a_sliver_of_an_image_is_refused(post):
+    sliver = base64.b64encode(encoded(Image.new("L", (1, 10_000_000)))).decode()
+    refused, answered = answers(post(json={"inputs": [sliver, TEXTS[0]]}))
+    assert "100,000 pixels a side" in refused["error"] and answered["label"]

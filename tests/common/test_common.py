@@ -6,7 +6,7 @@ from reap_ray.common.draws import Draws
 from reap_ray.common.errors import InputError, ReapError
 from reap_ray.common.location import Location
 from reap_ray.common.progress import Progress
-from reap_ray.common.text import redact, spreadsheet_text
+from reap_ray.common.text import csv_line, redact, unguarded
 
 
 def test_a_rows_draws_do_not_depend_on_its_batch():
@@ -45,9 +45,9 @@ def test_other_text_is_left_alone(text):
     assert redact(text) == text
 
 
-@pytest.mark.parametrize("text", ["=1+1", "+1", "-1", "@SUM(A1)", "\t=1", " =1"])
+@pytest.mark.parametrize("text", ["=1+1", "+1", "-1", "@SUM(A1)", "\t=1", " =1", "'-1"])
 def test_formulas_become_text(text):
-    assert spreadsheet_text(text) == "'" + text
+    assert csv_line([text, -1]) == f"'{text},-1\n" and unguarded(f"'{text}") == text
 
 
 def test_a_failed_write_keeps_the_old_file_and_leaves_no_litter(tmp_path):

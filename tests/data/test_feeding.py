@@ -11,7 +11,8 @@ from reap_ray.common.location import Location
 from reap_ray.data import device_augmentation, image_set
 from reap_ray.data.decoding import decode
 from reap_ray.data.device_augmentation import augment_crops, cut_out, gather_crops
-from reap_ray.data.packs import verify_pack, write_pack
+from reap_ray.data.packing import write_pack
+from reap_ray.data.packs import verify_pack
 from reap_ray.data.shrinking import Shrinking
 from reap_ray.data.transforms import Augmentation, stack
 from reap_ray.training.group import Group

@@ -17,7 +17,7 @@ from reap_ray.data.batches import load_crops
 from reap_ray.data.decoding import decode, read_pixels
 from reap_ray.data.inspection import describe
 from reap_ray.data.mini_imagenet import CLASS_LISTS
-from reap_ray.data.packs import write_pack
+from reap_ray.data.packing import write_pack
 from reap_ray.data.preparation import prepare
 from reap_ray.data.transforms import augment, centre_crop
 from tests.support import encoded, picture, write, write_classes

@@ -13,7 +13,7 @@ from PIL import Image
 from reap_ray import InputError, open_images
 from reap_ray.common.location import Location
 from reap_ray.data.decoding import decode, upright_rgb
-from reap_ray.data.packs import write_pack
+from reap_ray.data.packing import write_pack
 from reap_ray.runs.data_summary import PixelMapping
 from tests.support import ROOT, encoded, picture, write
 

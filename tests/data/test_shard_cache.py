@@ -11,7 +11,7 @@ import pytest
 from reap_ray import InputError, open_images
 from reap_ray.common.location import Location, shard_cache_folder
 from reap_ray.data import parquet_shards
-from reap_ray.data.packs import write_pack
+from reap_ray.data.packing import write_pack
 from reap_ray.data.shard_cache import IDLE_SECONDS, ShardCache
 from tests.cli.test_commands import invoke
 from tests.support import ROOT, write

@@ -112,7 +112,7 @@ def test_images_to_label_come_with_the_files_that_are_none(tmp_path):
     for name in ("a.HEIC", "b.svg", "c.txt", ".DS_Store"):
         write(tmp_path / name, "x")
     image, drawing, note = find_images([str(tmp_path)])
-    assert image == str(tmp_path / "a.HEIC")
+    assert image.path == str(tmp_path / "a.HEIC")
     assert (drawing.damaged, note.damaged) == (True, False) and ".svg" in drawing.reason
     with pytest.raises(InputError, match="does not exist"):
         find_images([str(tmp_path / "nothing")])

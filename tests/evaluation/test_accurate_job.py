@@ -22,7 +22,7 @@ def table(world, tmp_path):
 def test_rows_say_how_they_were_made_and_pair_with_the_papers(table):
     paper, best, uneven = table(), table(**BEST), table(**BEST, imbalance=2)
     assert list(best.setting) == ["frozen", "frozen-transductive"] * 2
-    assert {*best.readout, *best.views, *best["head"]} == {"layers", "wide", "ridge"}
+    assert {*best.readout, *best.views, *best["head"]} == {"layers", "whole", "ridge"}
     assert set(best.episodes_key) == set(paper.episodes_key) != set(uneven.episodes_key)
     assert set(uneven.imbalance) == {2} and paper.imbalance.isna().all()
     assert paper.part_weights.isna().all()

@@ -100,7 +100,7 @@ def test_register_starts(tuner, tune):
 
 def test_tuning_lowers_the_loss_on_the_augmented_support(tuner, tune, target):
     episodes = sample_episodes(target, SPEC, range(1))
-    views = Augmentations(target, 32, seed=0, fixed=[], augments=True)
+    views = Augmentations(target, 32, seed=0, fixed=[], augments=True, mirrors=True)
     pixels = views.pixels([(index, 0) for index in episodes.support[0].tolist()])
 
     def loss(steps):

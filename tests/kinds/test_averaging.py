@@ -6,7 +6,9 @@ import torch
 from reap_ray import evaluate, load_encoder
 from reap_ray.backbones.backbone import Backbone
 from reap_ray.common.errors import InputError
-from tests.support import backbone_of, same_tensors, tiny_vit
+from reap_ray.config.loading import bundled_jobs, load_job
+from reap_ray.kinds.inputs import InputLoader
+from tests.support import GAINS, backbone_of, same_tensors, tiny_vit, write_classes
 
 LAYER = "blocks.1.mlp.fc1.weight"
 
@@ -67,8 +69,44 @@ def test_a_finished_run_is_averaged_anew_without_training(make_job, run_here, wo
 
 def test_a_share_is_never_chosen_on_a_target_or_on_nothing(make_job, run_here, caplog):
     with pytest.raises(InputError, match=r"needs data\.val"):
-        make_job({"backbone.average": [0, 0.5], "data.val": None})
+        make_job({"kind": "evaluate", "backbone.average": [0, 0.5], "data.val": None})
     with pytest.raises(InputError, match="shares its images with the target"):
         run_here(make_job({"backbone.average": [0, 0.5], "data.val": "target"}))
     run = run_here(make_job({"kind": "evaluate", "backbone.average": 0.5}))
     assert "no source job trained those weights" in caplog.text and not run.final_weights.exists()
+
+
+def test_auto_keeps_the_starting_weights_where_training_harms(make_job, run_here, backbone, caplog):
+    harmful = {"train.backbone_lr": 3.0, "method.register_kind": "learnable"}
+    run = run_here(make_job(harmful | {"backbone.average": "auto"}))
+    assert final(run).fingerprint == backbone.fingerprint and run.results.results[0].gain == 0
+    assert "keeps the starting weights" in caplog.text
+    later = {"kind": "evaluate", "name": "later", "backbone.weights": str(run)}
+    with pytest.raises(InputError, match="nothing to mix"):
+        run_here(make_job(later | {"backbone.average": 0.5}))
+
+
+def test_auto_takes_trained_weights_where_they_gain(make_job, run_here):
+    run = run_here(make_job(GAINS | {"backbone.average": "auto", "train.val_episodes": 600}))
+    assert run.results.model.start_share < 1
+
+
+def test_with_no_validation_set_auto_holds_out_source_classes(make_job, run_here, tmp_path):
+    source = str(write_classes(tmp_path / "many", range(30, 37), 6))
+    changes = {"backbone.average": "auto", "data": {"source": source, "val": None}}
+    job = make_job(changes)
+    sets = InputLoader().load(job).sets
+    trained, held = (set(sets[path].classes) for path in (job.training_set, *job.val_sets))
+    assert (len(trained), len(held), trained & held) == (4, 3, set())
+    assert run_here(job).results.model.source.classes == 4
+
+    grid = {"kind": "sweep", "name": "grid", "sweep.grid": {"method.registers": [4]}}
+    (trial,) = run_here(make_job(changes | grid)).trials()
+    assert trial.results.validation[0].target.endswith("(classes held out)")
+    with pytest.raises(InputError, match="two others must be left to train on"):
+        run_here(make_job({"name": "few", "backbone.average": "auto", "data.val": None}))
+
+
+def test_only_the_recommended_job_averages():
+    averages = {name: load_job(name).backbone.average for name in bundled_jobs()}
+    assert {name: each for name, each in averages.items() if each} == {"recommended": "auto"}

@@ -2,6 +2,7 @@ import csv
 import io
 import json
 import shutil
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -13,7 +14,7 @@ from reap_ray.common.errors import ReapError
 from reap_ray.common.location import Location
 from reap_ray.config.loading import load_job, own_keys
 from reap_ray.config.unused_keys import unused_key_warnings
-from reap_ray.data.packs import write_pack
+from reap_ray.data.packing import write_pack
 from reap_ray.kinds.dry_run import plan_lines
 from reap_ray.kinds.in_process import ThisProcess
 from reap_ray.kinds.predict import part_size
@@ -110,6 +111,38 @@ def test_it_resumes_and_mends_without_repeating_whole_parts(job_of, run_here):
         pd.testing.assert_frame_equal(rows_of(run), expected)
         assert parts_of(run).items() >= before.items() and run.state == "finished"
         before = parts_of(run)
+
+
+class _LosesAFolder(ThisProcess):
+    """It is away while the first `parts` are labelled."""
+
+    def __init__(self, folder, parts):
+        self.folder, self.parts = folder, parts
+
+    def executor(self, job):
+        whole, platform = super().executor(job), self
+
+        class Losing:
+            def label(self, work, parts):
+                away, platform.parts = platform.parts, 0
+                platform.folder.rename("away")
+                yield from whole.label(work, parts[:away])
+                if away < len(parts):
+                    Path("away").rename(platform.folder)
+                yield from whole.label(work, parts[away:])
+
+        return Losing()
+
+
+@pytest.mark.parametrize(("parts_away", "rows_at_first"), [(2, 80), (3, 60)])
+def test_a_folder_that_was_away_loses_no_rows(photos, job_of, run_here, parts_away, rows_at_first):
+    expected, folder = rows_of(run_here(job_of("name=unbroken"))), photos / "class11"
+    assert len(rows_of(run_here(job_of(), _LosesAFolder(folder, parts_away)))) == rows_at_first
+    if not folder.exists():
+        Path("away").rename(folder)
+    run = run_here(job_of())
+    pd.testing.assert_frame_equal(rows_of(run), expected)
+    assert run.results.predictions.unreadable == 0
 
 
 def test_other_images_or_another_classifier_are_never_mixed_in(

@@ -17,7 +17,7 @@ from reap_ray.report.arms import collect_arms
 from reap_ray.runs.folder import RunFolder
 from reap_ray.tracking.mirror import Mirror
 from reap_ray.tracking.store import Store, load_any_backbone
-from tests.support import encoded, picture, write
+from tests.support import GAINS, encoded, picture, write
 
 NO_TARGETS = {"eval.targets": [], "method.name": "supervised", "method.registers": 16}
 
@@ -101,7 +101,7 @@ def test_a_sweep_keeps_only_its_winners_checkpoint_and_can_still_grow(
     make_job, run_here, tracked, tmp_path, caplog
 ):
     changes = {"kind": "sweep", "sweep.grid": {"seed": [0, 1]}, "train.checkpoint_steps": 2}
-    job = make_job(NO_TARGETS | changes)
+    job = make_job(NO_TARGETS | GAINS | changes)
     run = run_here(job)
     kept = [file.parts[-3] for file in Path(job.storage).rglob("step-*.safetensors")]
     assert kept == [run.results.best]
@@ -181,3 +181,23 @@ def test_a_trial_deleted_in_mlflow_does_not_stop_the_others(make_job, run_here, 
 def test_limits(make_job, changes, message):
     with pytest.raises(InputError, match=message):
         make_job(changes)
+
+
+@pytest.mark.parametrize(
+    "changes", [{"kind": "evaluate"}, {"kind": "sweep", "train.epochs": 0, "sweep.seeds": [0]}]
+)
+def test_results_follow_a_renamed_class_or_image(
+    make_job, run_here, world, tmp_path, caplog, changes
+):
+    target = shutil.copytree(world / "target", tmp_path / "target")
+    job = make_job(changes | {"eval.targets": [str(target)]})
+    before = run_here(job).results.results[0].accuracy
+    for old, new in (("class24", "class99"), ("class20/20-0.png", "class20/first.png")):
+        (target / old).rename(target / new)
+        run = run_here(job)
+        (row,) = run.results.results
+        episodes = str((run / row.episodes_file).read_table().to_pydict())
+        assert new in episodes and old not in episodes and row.accuracy == before
+    assert "already finished" not in caplog.text
+    run_here(job)
+    assert "already finished" in caplog.text

@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pytest
 
@@ -6,7 +8,8 @@ from reap_ray.config.identity import recipe_of
 from reap_ray.config.loading import load_job, with_values
 from reap_ray.evaluation.shards import InProcess
 from reap_ray.runs.statistics import episode_accuracies
-from tests.support import write_classes
+from tests.cli.test_commands import invoke
+from tests.support import GAINS, write_classes
 
 
 def test_a_grid_with_plugins_shared_training_and_a_failure(make_job, run_here, tracked):
@@ -17,7 +20,8 @@ def test_a_grid_with_plugins_shared_training_and_a_failure(make_job, run_here, t
     }
     arms = {"own": own, "own-tuned": own | {"eval.settings": "finetune", "eval.head_args.p": 1}}
     arms |= {"plain": {}, "broken": {"method.fill": "tests.plugins:wrong_shape"}}
-    job = make_job({"kind": "sweep", "sweep": {"arms": arms, "grid": {"method.registers": [2]}}})
+    sweep = {"arms": arms, "grid": {"method.registers": [2]}}
+    job = make_job(GAINS | {"kind": "sweep", "sweep": sweep, "train.backbone_lr": 4e-4})
     run = run_here(job)
     trials = {trial.location.name.split(",")[0]: trial for trial in run.trials()}
     assert "must return a tensor" in trials.pop("broken").status.error
@@ -40,8 +44,8 @@ def test_a_grid_with_plugins_shared_training_and_a_failure(make_job, run_here, t
     assert "report/report.html" in [each.path for each in client.list_artifacts(parent, "report")]
 
 
-def test_a_winner_that_is_worse_than_no_training_is_called_so(
-    make_job, run_here, caplog, monkeypatch, backbone
+def test_a_sweep_that_is_worse_than_no_training_has_no_winner(
+    make_job, run_here, tracked, caplog, monkeypatch, backbone
 ):
     seen, run_shards = [], InProcess.run
     monkeypatch.setattr(InProcess, "run", lambda e, s: (seen.extend(s), run_shards(e, s)))
@@ -62,8 +66,39 @@ def test_a_winner_that_is_worse_than_no_training_is_called_so(
             results.results[0].accuracy - results.initial[0].accuracy
         )
     assert run.results.objective_gain < -run.results.objective_gain_ci95
-    assert "The winner is worse than no training" in caplog.text
-    assert b"Against its starting weights" in (run / "report/objective.csv").read_bytes()
+    assert run.results.best is None and not (run / "best.yaml").exists()
+    assert "there is no winner" in caplog.text and "The winner" not in caplog.text
+    table = (run / "report/objective.csv").read_bytes().decode()
+    assert "Against its starting weights" in table and table.count(",no gain") == 3
+    (listed,) = json.loads(invoke("list", job.storage, "--json"))
+    assert (listed["gain"], listed["accuracy"]) == (run.results.objective_gain, None)
+    client, runs = tracked(job)
+    (parent,) = (each for each in runs if each.info.run_name == "reap")
+    assert parent.data.tags["winner"] == "none"
+    assert not client.list_artifacts(parent.info.run_id, "backbone")
+
+
+def test_the_list_and_the_summary_show_the_gain(make_job, run_here, caplog):
+    job = make_job(GAINS)
+    gain = run_here(job).results.results[0].gain
+    sweep = run_here(with_values(job, {"kind": "sweep", "name": "s", "sweep.seeds": [0]})).results
+    assert [each["gain"] for each in json.loads(invoke("list", job.storage, "--json"))] == [
+        gain
+    ] * 2
+    assert invoke("list", job.storage).count(f"{gain:+.2f}") == 2
+    assert f"{sweep.objective_gain:+.2f} ± {sweep.objective_gain_ci95:.2f} over its" in caplog.text
+
+
+def test_a_sweeps_run_never_shows_its_winner_beside_other_values(make_job, run_here, tracked):
+    heads = ["tests.plugins:by_position", "euclidean"]
+    sweep = {"space": {"eval.head": {"choice": heads}}, "samples": 1}
+    job = make_job({"kind": "sweep", "train.epochs": 0, "seed": 1, "sweep": sweep})
+    for samples, head in zip((1, 8), heads, strict=True):
+        results = run_here(with_values(job, {"sweep.samples": samples})).results
+        (parent,) = (each.data for each in tracked(job)[1] if each.info.run_name == "reap")
+        assert parent.metrics["objective"] == results.objective
+        assert "eval.head" not in parent.params and parent.params["eval.ways"] == "3"
+        assert parent.tags["winner.eval.head"] == head
 
 
 def test_points_that_cannot_be_told_apart_tie(make_job, run_here, caplog):
@@ -98,4 +133,4 @@ def test_the_objective_is_the_mean_of_several_validation_sets(make_job, run_here
     assert trial.results.objective == pytest.approx((rows[0].accuracy + rows[1].accuracy) / 2)
     after_the_epoch = trial.read("metrics")["history"][-1]["val/accuracy"]
     assert after_the_epoch == pytest.approx(trial.results.objective)
-    assert load_job("source", ["data.val=[a, b]"]).data.val_sets == ["a", "b"]
+    assert load_job("source", ["data.val=[a, b]"]).val_sets == ["a", "b"]

@@ -1,5 +1,7 @@
 """Jobs as `reap run` starts them on a laptop. None of these may start Ray."""
 
+import shutil
+
 import pytest
 import ray
 import torch
@@ -56,7 +58,7 @@ def test_many_images_need_ray(run_on_laptop, make_job, monkeypatch):
 def test_threads_give_the_bits_of_one_worker(make_job, backbone, target):
     def features(executor):
         job = make_job({"eval.precision": "float32"})
-        cache_of(job).delete()
+        shutil.rmtree(str(cache_of(job)), ignore_errors=True)
         wanted = WeightsOnSet(backbone=backbone, path="target", images=target)
         (shard,) = missing_shards(job, [wanted], "cpu")
         executor.run([shard])

@@ -5,13 +5,16 @@ import pytest
 import torch
 
 from reap_ray.backbones.backbone import Backbone
+from reap_ray.backbones.sources import load_backbone
 from reap_ray.common.errors import ReapError
 from reap_ray.common.location import Location
+from reap_ray.config.source_stage import BackboneConfig
 from reap_ray.methods.base import Method
 from reap_ray.runs.folder import RunFolder
 from reap_ray.training.group import Group
+from reap_ray.training.optimizers import load_moments
 from reap_ray.training.sampling import SourceBatches
-from tests.support import needs_cuda, same_tensors
+from tests.support import needs_cuda, same_tensors, tiny_vit
 
 CPU = torch.device("cpu")
 
@@ -40,6 +43,24 @@ def test_a_mid_epoch_resume_past_a_damaged_checkpoint_is_exact(fit, caplog):
     assert "is damaged" in caplog.text and "from step 6" in caplog.text
     assert same_tensors(weights(broken), weights(unbroken)) and losses(broken) == losses(unbroken)
     assert len((broken / "checkpoints").children(hidden=True)) == 3
+
+
+def test_weights_that_were_saved_channels_last_resume_exactly(fit, tmp_path):
+    vit = tiny_vit().to(memory_format=torch.channels_last)
+    torch.save(vit.state_dict(), tmp_path / "vit.pth")
+    start = load_backbone(BackboneConfig(weights=str(tmp_path / "vit.pth"), image_size=32, heads=2))
+    changes = {"train.epochs": 2}
+    fit("resumed", changes, until=1, start=start)
+    resumed, unbroken = (fit(name, changes, start=start) for name in ("resumed", "unbroken"))
+    assert same_tensors(weights(resumed), weights(unbroken))
+
+
+def test_moments_take_the_layout_of_a_methods_own_weights():
+    layer = torch.nn.Conv2d(3, 4, 2).to(memory_format=torch.channels_last)
+    optimizer, moment = torch.optim.Adam(layer.named_parameters()), torch.randn(4, 3, 2, 2)
+    load_moments(optimizer, {"weight/exp_avg": moment, "weight/step": torch.tensor(1.0)})
+    loaded = optimizer.state[layer.weight]["exp_avg"]
+    assert loaded.equal(moment) and loaded.stride() == layer.weight.stride()
 
 
 @pytest.mark.parametrize("selection", ["cluster", "threshold"])

@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, cached_property
 
@@ -23,7 +24,7 @@ from reap_ray.data.layouts.label_column import (
 )
 from reap_ray.data.layouts.listing import Listing
 from reap_ray.data.layouts.matching import ImageFinder
-from reap_ray.data.layouts.sheets import readings
+from reap_ray.data.layouts.sheets import is_number, readings
 from reap_ray.data.layouts.splits import SPLIT_NAMES, choose_split
 from reap_ray.data.tree import File
 
@@ -117,6 +118,8 @@ class LabelTable:
             )
         if not label:
             return f"no label in {name}"
+        if self.holds_predictions and cells[2:] and is_number(cells[2]):  # a class's own name
+            return None
         if "\n" in label or "\r" in label:
             return f"its label in {name} runs over several lines; look for an unclosed quote"
         if _is_several(label, known) or (labels.is_one_hot and SEVERAL in label):
@@ -219,5 +222,9 @@ def _with_labels(
         candidates = [chosen_labels(columns, option)]
         splits = None if candidates[0].title == columns.titles[split_column] else splits
     else:
-        candidates = plausible_labels(columns, {image_column, split_column})
+        taken = {image_column, split_column}
+        if group := finder.given.address.group:
+            with suppress(InputError):  # another table may have it
+                taken.add(columns.named(group, "group"))
+        candidates = plausible_labels(columns, taken)
     return LabelTable(file, finder, columns, image_column, candidates, splits)

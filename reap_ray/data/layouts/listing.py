@@ -25,6 +25,7 @@ class Record(NamedTuple):
     offset: int
     length: int
     modified_ns: int
+    group: str = ""
 
     @classmethod
     def of(cls, file: File, class_name: str) -> "Record":

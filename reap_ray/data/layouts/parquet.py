@@ -68,13 +68,25 @@ def list_parquet(given: FilesAtPath) -> Listing | None:
     listing = Listing(
         f"{name_some((file.name for file in files), 1, ' ')}, column '{label_column}'"
     )
-    for row in index.read_table().to_pylist():
+    indexed = index.read_table().to_pylist()
+    groups = _groups(files, given.address.group) if given.address.group else [""] * len(indexed)
+    for row, group in zip(indexed, groups, strict=True):
         if row["class_name"]:
-            place = (folder / row["file"], row["offset"], row["length"], 0)
+            place = (folder / row["file"], row["offset"], row["length"], 0, group)
             listing.records.append(Record(row["name"], row["class_name"], *place))
         else:
             listing.skipped.append(Skipped(row["name"], "no label", True))
     return listing
+
+
+def _groups(files: list[File], column: str) -> list[str]:
+    if column not in (names := _open(files[0]).schema_arrow.names):
+        raise InputError(
+            f"{files[0].location} has no column '{column}' for ::group=. Its columns are "
+            f"{name_some(names, 20)}."
+        )
+    values = (value for file in files for value in _open(file).read([column])[column].to_pylist())
+    return ["" if value is None else str(value) for value in values]
 
 
 def _split_of(file: File) -> str:
@@ -111,7 +123,7 @@ def _columns(file: File, address: Address) -> tuple[str, str]:
     schema = _open(file).schema_arrow
     images = _image_columns(schema)
     others = [column.name for column in schema if not pa.types.is_nested(column.type)]
-    others = [name for name in others if name not in images]
+    others = [name for name in others if name not in (*images, address.group)]
     usual = [name for name in _LABEL_COLUMNS if name in others]
     labels = usual[:1] or [name for name in _class_names(schema) if name in others]
     if not labels and not address.label:

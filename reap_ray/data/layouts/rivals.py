@@ -56,7 +56,7 @@ def find_tables(given: FilesAtPath) -> Tables:
             if not is_expected and (_holds_boxes(table) or not any(table.images)):
                 continue
             if not table.candidates:
-                if table.columns.width > 1 or given.is_one_file:
+                if table.columns.width > 1 + bool(given.address.group) or given.is_one_file:
                     table.require_labels()
                 continue
             tables.usable.append(table)

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 
 from reap_ray.common.errors import InputError, first_line
+from reap_ray.common.text import unguarded
 from reap_ray.data.file_types import IMAGE_EXTENSIONS, has_image_extension
 from reap_ray.data.layouts.listing import FilesAtPath
 from reap_ray.data.layouts.splits import SPLIT_NAMES
@@ -69,7 +70,7 @@ def rows_under(given: FilesAtPath, file: File, *keys: str) -> list[dict[str, str
 def _tidy(rows: Iterable[Iterable[str]]) -> Iterator[list[str]]:
     """Without blank rows, and without the empty cells at the end of a row."""
     for row in rows:
-        cells = [cell.strip() for cell in row]
+        cells = [unguarded(cell).strip() for cell in map(str.strip, row)]
         while cells and not cells[-1]:
             cells.pop()
         if cells:

@@ -7,6 +7,8 @@ import numpy as np
 from reap_ray.common.errors import InputError
 
 MAX_PIXELS = 150_000_000
+MAX_SIDE = 100_000
+"""Resizing takes memory for each row and column, however few pixels they hold."""
 MAX_VALUES = 4 * MAX_PIXELS
 
 
@@ -14,10 +16,12 @@ class BadImageError(InputError):
     """The message is the reason, without the file's name."""
 
 
-def check_size(pixels: int, bands: int = 1) -> None:
+def check_size(width: int, height: int, bands: int = 1) -> None:
     """From the header, before anything is decompressed."""
-    if pixels > MAX_PIXELS:
+    if (pixels := width * height) > MAX_PIXELS:
         raise BadImageError(f"over the limit of {MAX_PIXELS:,} pixels")
+    if max(width, height) > MAX_SIDE:
+        raise BadImageError(f"over the limit of {MAX_SIDE:,} pixels a side")
     if pixels * bands > MAX_VALUES:
         raise BadImageError(f"over the limit of {MAX_VALUES:,} values in all its bands")
 

@@ -32,7 +32,7 @@ def read_tiff(data: bytes, keep_alpha: bool) -> Raster:
         series = file.series[0]
         page, sides = series.keyframe, [series.axes.index(axis) for axis in "YX"]
         height, width = (series.shape[axis] for axis in sides)
-        check_size(height * width, math.prod(series.shape) // (height * width))
+        check_size(width, height, math.prod(series.shape) // (height * width))
         values = np.moveaxis(series.asarray(maxworkers=1), sides, (0, 1)).reshape(height, width, -1)
         if page.photometric == tifffile.PHOTOMETRIC.MINISWHITE and values.dtype.kind == "u":
             values = (2**page.bitspersample - 1) - values
@@ -43,7 +43,7 @@ def read_tiff(data: bytes, keep_alpha: bool) -> Raster:
 def read_png(data: bytes, keep_alpha: bool) -> Raster:
     import imagecodecs
 
-    check_size(math.prod(struct.unpack(">II", data[16:24])))
+    check_size(*struct.unpack(">II", data[16:24]))
     return Raster.of(imagecodecs.png_decode(data), has_alpha=keep_alpha)
 
 
@@ -51,14 +51,14 @@ def read_jpeg_2000(data: bytes, keep_alpha: bool) -> Raster:
     import imagecodecs
 
     with Image.open(io.BytesIO(data), formats=["JPEG2000"]) as header:
-        check_size(header.width * header.height)
+        check_size(*header.size)
     return Raster.of(imagecodecs.jpeg2k_decode(data), has_alpha=keep_alpha)
 
 
 def read_heic(data: bytes, keep_alpha: bool) -> Raster:
     """libheif turns the picture upright itself."""
     file = _import_extra("pillow_heif", "heic").open_heif(io.BytesIO(data))
-    check_size(math.prod(file.size))
+    check_size(*file.size)
     return Raster.of(np.array(file), has_alpha=keep_alpha and file.has_alpha)
 
 
@@ -69,7 +69,7 @@ def read_dicom(data: bytes, keep_alpha: bool) -> Raster:
     if "Rows" not in dataset:
         raise BadImageError("a DICOM file that holds no image")
     frames = int(dataset.get("NumberOfFrames") or 1)
-    check_size(dataset.Rows * dataset.Columns, frames * dataset.SamplesPerPixel)
+    check_size(dataset.Columns, dataset.Rows, frames * dataset.SamplesPerPixel)
     try:
         values = dataset.pixel_array
     except RuntimeError as error:

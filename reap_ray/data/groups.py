@@ -1,0 +1,60 @@
+"""Which images show the same thing: by a table's column, or by a class's subfolders."""
+
+from contextlib import suppress
+
+from reap_ray.common.errors import InputError, did_you_mean, name_some
+from reap_ray.data.image_set import ImageSet
+from reap_ray.data.layouts.folder_tree import is_generic_name
+from reap_ray.data.layouts.label_tables import read_table
+from reap_ray.data.layouts.listing import FilesAtPath, Record
+from reap_ray.data.layouts.matching import ImageFinder
+from reap_ray.data.layouts.sheets import SHEET_EXTENSIONS
+from reap_ray.data.layouts.splits import SPLIT_NAMES
+
+
+def with_groups(records: list[Record], given: FilesAtPath) -> list[Record]:
+    """From every table that has the column of `::group=`, whatever gave the labels."""
+    wanted, finder = str(given.address.group), ImageFinder(given)
+    titles: list[str] = []
+    groups: dict[str, str] = {}
+    for file in given.possible_label_files(*SHEET_EXTENSIONS):
+        with suppress(InputError):
+            table = read_table(file, finder)
+            titles += table.columns.titles
+            values = table.columns.values(table.columns.named(wanted, "group"))
+            for image, value in zip(table.images, values, strict=True):
+                if image and value:
+                    groups[image.location.path] = value
+    if not any(record.location.path in groups for record in records):
+        known = f" Its tables have {name_some(dict.fromkeys(titles), 20)}." if titles else ""
+        raise InputError(
+            f"No table in {given.folder} gives these images a '{wanted}' for ::group=."
+            f"{did_you_mean(wanted, set(titles) - {wanted})}{known} Add a CSV with the images' "
+            "paths and that column, or put each group in a subfolder of its class."
+        )
+    return [record._replace(group=groups.get(record.location.path, "")) for record in records]
+
+
+def stated_groups(images: ImageSet) -> list[list[str]]:
+    """For each image, the names of the groups that its table and its subfolder put it in."""
+    names, classes = (images.table[column].to_pylist() for column in ("name", "class_name"))
+    inner = list(map(_subfolders, names, classes))
+    while all(inner) and len({folders[0] for folders in inner}) == 1:  # it only wraps the images
+        inner = [folders[1:] for folders in inner]
+    return [
+        [
+            f"{kind} {name}"
+            for kind, name in (("group", group), ("folder", "".join(folders[:1])))
+            if name
+        ]
+        for group, folders in zip(images.groups, inner, strict=True)
+    ]
+
+
+def _subfolders(name: str, class_name: str) -> list[str]:
+    folders = f"/{name}".partition(f"/{class_name}/")[2].split("/")[:-1]
+    return [
+        folder
+        for folder in folders
+        if not (folder == class_name or is_generic_name(folder) or folder.lower() in SPLIT_NAMES)
+    ]
