@@ -45,7 +45,7 @@ class Domain:
 
     @classmethod
     def read(cls, weights: str, folder: Path, cache: Path) -> "Domain":
-        file = cache / f"{slug(weights)}-{folder.name}.pt"
+        file = cache / f"{slug(weights)}-{_JOB.eval.views}-{folder.name}.pt"
         if not file.exists():
             images = open_images(folder)
             found = support_features(load_encoder(weights, image_size=112), images, _JOB.eval)

@@ -4,6 +4,7 @@ extends: accurate
 backbone: {weights: facebook/dinov2-small, image_size: 112}
 eval:
   targets: [dev/steel, dev/textures, dev/sketches, dev/waste, dev/tiles, dev/blood]
+  views: wide
   shots: [5]
   settings: [frozen, finetune]
   episodes: 600

@@ -6,7 +6,7 @@ import torch
 from scipy.cluster.hierarchy import DisjointSet
 from torch import Tensor
 
-from reap_ray.classifier.near_copies import edge_maps, near_copies, outlines_of
+from reap_ray.classifier.near_copies import maps_and_outlines, near_copies
 from reap_ray.classifier.support import Support, keys_of
 from reap_ray.common.errors import InputError, name_some
 from reap_ray.common.progress import log
@@ -36,8 +36,8 @@ def gather(images: ImageSet, known: Support | None = None) -> tuple[ImageSet, Su
     if len(classes := Counter(name for name, _ in keys + kept)) < 2:
         raise InputError(f"There is one class, '{min(classes)}'. Add a second class folder.")
 
-    maps = edge_maps(images)
-    outlines = known.outlines | dict(zip((d for _, d in keys), outlines_of(maps), strict=True))
+    maps, own = maps_and_outlines(images)
+    outlines = known.outlines | dict(zip((d for _, d in keys), own, strict=True))
     compared = keys + [key for key in kept if key[1] in outlines]
     for copies in _sets_of_copies(compared, maps, outlines):
         for digest in copies:

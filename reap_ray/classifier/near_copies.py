@@ -1,7 +1,7 @@
 """Images of one class that are the same picture but for a crop, a turn, light or noise.
 
-Each image's outline, a small map of its edges, is slid over those of the others. That needs no
-backbone, so all weights are judged on the same folds.
+Each image's outline, a small map of its edges with its two main tints, is slid over the others.
+That needs no backbone, so all weights are judged on the same folds.
 """
 
 import itertools
@@ -24,12 +24,14 @@ from reap_ray.data.image_set import ImageSet
 # Stored outlines depend on these.
 _SIDE, _FINE, _COARSE = 40, 0.6, 2.0
 _WINDOW, _OUTLINE_SIDE = 0.75, 26
+_TINT_VALUES = 6
 
 # benchmarks/study/groups.py measures what these give.
 _ZOOMS, _ANGLES, _SHIFTS = (0.92, 1, 1.08), (-0.09, 0, 0.09), np.linspace(-0.15, 0.15, 7)
 _FITTING_STEPS, _FITTING_RATE = 15, 0.012
 _ENOUGH_IN_ANY_CLASS, _ENOUGH_IN_ANY_SET = 0.93, 0.97
 _SHARE_OF_THE_GAP = 0.6
+_MOST_TINT_LEVELS = 14
 _MOST_COMPARED, _MOST_FITTED, _MOST_FOR_CHANCE = 64, 8, 24
 _PAIRS_AT_ONCE = 1024
 
@@ -45,26 +47,31 @@ class _Match(NamedTuple):
     """[2, 3]: the affine map of the window."""
 
 
-def edge_maps(images: ImageSet) -> Tensor:
-    """[images, side, side]"""
+def maps_and_outlines(images: ImageSet) -> tuple[Tensor, Tensor]:
+    """Edges [images, side, side], and int8 [images, values], too coarse to show the picture."""
     sides = np.minimum(images.table["width"], images.table["height"])
-    reductions = [jpeg_reduction(side, 4 * _SIDE) for side in sides]
-    return torch.stack(list(map(_edge_map, images.images(range(len(images)), reductions))))
+    decoded = images.images(range(len(images)), [jpeg_reduction(s, 4 * _SIDE) for s in sides])
+    small = [np.asarray(each.resize((_SIDE, _SIDE), Image.Resampling.BILINEAR)) for each in decoded]
+    maps, tints = (torch.tensor(np.stack(list(map(read, small)))) for read in (_edges, _tints))
+    middles = _windows(maps, _WINDOW * torch.eye(2, 3).expand(len(maps), -1, -1)).flatten(1)
+    scaled = 127 * F.normalize(middles, p=math.inf)
+    return maps, torch.cat([scaled, tints.clamp(-127, 127)], dim=1).round().to(torch.int8)
 
 
-def _edge_map(image: Image.Image) -> Tensor:
-    grey = np.asarray(image.convert("F").resize((_SIDE, _SIDE), Image.Resampling.BILINEAR))
+def _edges(pixels: np.ndarray) -> np.ndarray:
+    grey = pixels.mean(axis=2, dtype=np.float32)
     edges = gaussian_filter(grey, _FINE) - gaussian_filter(grey, _COARSE)
     # So that faint edges count too, and two pictures need more in common than one strong edge.
     power = gaussian_filter(edges**2, 2 * _COARSE) + 0.1 * np.mean(edges**2) + 1e-3
-    return torch.from_numpy(edges / np.sqrt(power))
+    return edges / np.sqrt(power)
 
 
-def outlines_of(maps: Tensor) -> Tensor:
-    """The middle of each, as int8 [images, side, side]: too coarse to show what was pictured."""
-    middles = _windows(maps, _WINDOW * torch.eye(2, 3).expand(len(maps), -1, -1))
-    peaks = middles.abs().amax(dim=(1, 2), keepdim=True).clamp(min=1e-6)
-    return (127 * middles / peaks).round().to(torch.int8)
+def _tints(pixels: np.ndarray) -> np.ndarray:
+    """Of the darkest and the lightest fifth. They tell one plain shape from another."""
+    colours = pixels.reshape(-1, 3).astype(np.float32)
+    fifths = np.split(colours[colours.sum(axis=1).argsort(kind="stable")], 5)
+    ends = np.stack([fifths[0].mean(axis=0), fifths[-1].mean(axis=0)])
+    return (ends - ends.mean(axis=1, keepdims=True)).ravel()
 
 
 def near_copies(maps: Tensor, outlines: Tensor, labels: Tensor) -> Iterator[tuple[int, int]]:
@@ -74,9 +81,12 @@ def near_copies(maps: Tensor, outlines: Tensor, labels: Tensor) -> Iterator[tupl
     by_class = defaultdict[int, dict[tuple[int, int], float]](dict)
     for match, likeness in _fitted(maps, _matches_within_classes(maps, outlines, labels)):
         by_class[int(labels[match.image])][match.image, match.other] = likeness
+    tints = outlines[:, -_TINT_VALUES:].int()
     for pairs in by_class.values():
         least = max(in_set, min(_ENOUGH_IN_ANY_CLASS, _well_above(list(pairs.values()), 0.25)))
-        yield from (pair for pair, likeness in pairs.items() if likeness > least)
+        for (image, other), likeness in pairs.items():
+            if likeness > least and (tints[image] - tints[other]).abs().max() <= _MOST_TINT_LEVELS:
+                yield image, other
 
 
 def _well_above(likenesses: list[float], quantile: float) -> float:
@@ -139,7 +149,8 @@ def _fitted(maps: Tensor, matches: Iterator[_Match]) -> Iterator[tuple[_Match, f
 
 def _in_every_turn(outlines: Tensor) -> Tensor:
     """[images, 8, values]"""
-    sides = (outlines, outlines.flip(2))
+    edges = outlines[:, :-_TINT_VALUES].unflatten(1, (_OUTLINE_SIDE, -1))
+    sides = (edges, edges.flip(2))
     return _unit(torch.stack([each.rot90(k, (1, 2)) for each in sides for k in range(4)], dim=1))
 
 

@@ -77,18 +77,17 @@ class RunFolder:
 
     def require_own_or_free(self) -> None:
         """Other programs write a job.yaml or a run.json too, so the content must show it."""
-        if is_free(self.location) or (self.was_begun and (self / SEAL).exists()):
-            return
-        readers = (
-            lambda: self.state,
-            lambda: self.description,
-            lambda: self.exists and self.read_job(),
-        )
-        for shows_it in readers if self.was_begun else ():
+        if not (is_free(self.location) or (self.was_begun and self._bears_our_mark())):
+            raise InputError(f"{self} exists, and is not a run. Set another name.")
+
+    def _bears_our_mark(self) -> bool:
+        for name in ("run", "status"):
             with suppress(DamagedFileError):
-                if shows_it():
-                    return
-        raise InputError(f"{self} exists, and is not a run. Set another name.")
+                if (self / f"{name}.json").exists() and self.read(name) is not None:
+                    return True
+        with suppress(InputError):
+            return (self / SEAL).exists() or bool(self.read_job())
+        return False
 
     def read(self, name: str) -> dict[str, Any]:
         """The versioned file `name`.json; empty if it has not been written."""

@@ -155,7 +155,7 @@ def test_a_sweep_ships_its_plugin_to_both_hosts(cluster, world, tmp_path):
         assert submission.wait(PATIENCE) == 0
     states = {trial.location.name: trial.state for trial in RunFolder.of(job).trials()}
     assert states["registers=0"] == states["registers=2"] == "finished"
-    assert (RunFolder.of(job) / "best.yaml").exists()
+    assert [trial.state for trial in RunFolder.of(job).results.trials] == ["finished"] * 2
     assert {run.info.status for run in cluster.tracked(job)} == {"FINISHED"}
 
 

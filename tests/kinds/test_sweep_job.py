@@ -19,9 +19,12 @@ def test_a_grid_with_plugins_shared_training_and_a_failure(make_job, run_here, t
         "eval.head": "tests.plugins:nearest_image",
     }
     arms = {"own": own, "own-tuned": own | {"eval.settings": "finetune", "eval.head_args.p": 1}}
-    arms |= {"plain": {}, "broken": {"method.fill": "tests.plugins:wrong_shape"}}
+    arms |= {
+        "plain": {"eval.head": "euclidean"},
+        "broken": {"method.fill": "tests.plugins:wrong_shape"},
+    }
     sweep = {"arms": arms, "grid": {"method.registers": [2]}}
-    job = make_job(GAINS | {"kind": "sweep", "sweep": sweep, "train.backbone_lr": 4e-4})
+    job = make_job(GAINS | {"kind": "sweep", "sweep": sweep})
     run = run_here(job)
     trials = {trial.location.name.split(",")[0]: trial for trial in run.trials()}
     assert "must return a tensor" in trials.pop("broken").status.error
