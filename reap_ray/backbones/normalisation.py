@@ -6,6 +6,7 @@ from torch import Tensor
 from reap_ray.common.errors import InputError
 
 _FAR_ABOVE_WHITE = 3
+_OVERSHOOT = 0.15  # of bicubic resizing
 _ROUNDING = 0.01  # of a level
 
 
@@ -15,9 +16,9 @@ def require_normalised(images: Tensor, mean: Tensor, std: Tensor) -> None:
     if not images.numel() or images.ndim < 3 or images.shape[-3] != len(mean):
         return
     low, high = map(float, images.aminmax())
-    if low < 0 or low == high:
+    if low < -_OVERSHOOT * max(1, high) or low == high:
         return
-    if high <= 1:
+    if high <= 1 + _OVERSHOOT:
         # A pale picture lies there when normalised too, but then it gives whole levels back.
         levels = 255 * (images.float() * std + mean)
         if not mean.any() or (levels - levels.round()).abs().max() < _ROUNDING:

@@ -10,8 +10,8 @@ from reap_ray.classifier.near_copies import maps_and_outlines, near_copies
 from reap_ray.classifier.support import Support, keys_of
 from reap_ray.common.errors import InputError, name_some
 from reap_ray.common.progress import log
-from reap_ray.data.class_names import usual_spellings
-from reap_ray.data.groups import stated_groups
+from reap_ray.data.class_names import known_spellings, usual_spellings
+from reap_ray.data.groups import subfolders
 from reap_ray.data.image_set import ImageSet
 
 
@@ -21,18 +21,24 @@ def gather(images: ImageSet, known: Support | None = None) -> tuple[ImageSet, Su
     An image that `known` has under another class takes its new one.
     """
     known, ties = known or Support([]), defaultdict[str, set[str]](set)
-    for digest, earlier in known.ties.items():
-        ties[digest].update(earlier)
-    for (_, digest), groups in zip(keys_of(images), stated_groups(images), strict=True):
-        ties[digest].update(groups)
+    for digest, names in known.ties.items():
+        ties[digest].update(names)
+    folders = dict(known.folders)
+    for (_, digest), group, path in zip(
+        keys_of(images), images.groups, subfolders(images), strict=True
+    ):
+        ties[digest].update([f"group {group}"] if group else [])
+        folders |= {digest: path} if path else {}
 
-    spelling = usual_spellings(known.counts, images.counts)
+    earlier = usual_spellings(known.counts)  # an earlier release may have kept two apart
+    matched = known_spellings(images.classes, set(earlier.values()))
+    spelling = earlier | usual_spellings(images.counts) | matched
     if merged := [f"{name!r} as {usual!r}" for name, usual in spelling.items() if name != usual]:
         log.info(f"Counting the class {name_some(merged)}")
     images = images.renamed(spelling)
     keys = keys_of(images)
     given = {digest for _, digest in keys}
-    kept = [(spelling[name], digest) for name, digest in known.keys if digest not in given]
+    kept = [(earlier[name], digest) for name, digest in known.keys if digest not in given]
     if len(classes := Counter(name for name, _ in keys + kept)) < 2:
         raise InputError(f"There is one class, '{min(classes)}'. Add a second class folder.")
 
@@ -43,7 +49,9 @@ def gather(images: ImageSet, known: Support | None = None) -> tuple[ImageSet, Su
         for digest in copies:
             ties[digest].add(min(copies))
     tied = {digest: sorted(each) for digest, each in sorted(ties.items()) if each}
-    return images, Support(sorted(keys + kept), ties=tied, outlines=dict(sorted(outlines.items())))
+    return images, Support(
+        sorted(keys + kept), ties=tied, folders=folders, outlines=dict(sorted(outlines.items()))
+    )
 
 
 def _sets_of_copies(

@@ -14,7 +14,6 @@ from reap_ray.common.errors import InputError, name_some
 from reap_ray.common.progress import log
 from reap_ray.config.loading import with_values
 from reap_ray.config.schema import Job
-from reap_ray.data.class_names import class_key
 from reap_ray.data.image_set import ImageSet
 
 _FREE = {"data": {"bad_images"}, "scaling": {"device"}, "eval": {"batch_size"}}
@@ -49,7 +48,7 @@ def grow(
     new, sources = images.only_rows([d not in known.digests for _, d in keys_of(images)]), [known]
     if len(new):
         sources.append(Support(keys_of(new), support_features(encoder, new, job.eval)))
-    elif (support.keys, support.ties) == (known.keys, known.ties) and not pool:
+    elif support.keys == known.keys and support.groups.equal(known.groups) and not pool:
         raise InputError(f"The classifier already has every image in {more}. Give new ones.")
     _say_what_was_known(images, known)
     support = support.with_features_from(*sources).with_pool(known.pool)
@@ -84,10 +83,10 @@ def _job_of(classifier: Classifier, settings: Sequence[tuple[str, Any]]) -> Job:
 
 
 def _say_what_was_known(images: ImageSet, known: Support) -> None:
-    earlier = {(class_key(name), digest) for name, digest in known.keys}
+    earlier = set(known.keys)
     files, repeated, corrected = images.table["name"].to_pylist(), 0, []
     for file, (name, digest) in zip(files, keys_of(images), strict=True):
-        if (class_key(name), digest) in earlier:
+        if (name, digest) in earlier:
             repeated += 1
         elif digest in known.digests:
             corrected.append(f"{file} to {name}")

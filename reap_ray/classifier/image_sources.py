@@ -14,8 +14,7 @@ from reap_ray.data.pixels.raster import BadImageError, check_size
 from reap_ray.runs.data_summary import PixelMapping
 
 ImageSource = str | os.PathLike[str] | Location | bytes | Image.Image
-_DARKEST_TOP = 2**14
-"""Of a range whose high bytes alone are too dark to pass for an ordinary picture."""
+_NEARLY_ALL_16_BITS = 0.7 * 2**16
 
 
 def read_image(source: ImageSource, pixels: PixelMapping) -> Image.Image:
@@ -32,21 +31,22 @@ def read_image(source: ImageSource, pixels: PixelMapping) -> Image.Image:
 def _from_pillow(image: Image.Image, pixels: PixelMapping) -> Image.Image:
     """From its file where that is at hand, since Pillow drops bits and bands of deep images."""
     check_size(*image.size)
-    data = _file_behind(image)
-    image.load()  # before its orientation is read, since this turns a TIFF and removes the tag
-    if data and _is_unedited(image, data):
+    if (data := _file_behind(image)) and _is_unedited(image, data):
         return decode(data, pixels)
-    top = pixels.range[1] if pixels.range else 0
-    is_colour = image.mode in ("RGB", "RGBA")
-    if (
-        is_colour
-        and 256 <= top < _DARKEST_TOP
-        and np.asarray(image)[..., :3].max() <= top // 256 + 1
-    ):
+    image.load()  # before its orientation is read, since this turns a TIFF and removes the tag
+    if _may_be_high_bytes(image, pixels):
         raise BadImageError(
             "Pillow has kept only the high byte of its deep colours; give the file's path or bytes"
         )
     return upright_rgb(image, pixels)
+
+
+def _may_be_high_bytes(image: Image.Image, pixels: PixelMapping) -> bool:
+    """Of values in the classifier's range, which would be far too dark."""
+    top = pixels.range[1] if pixels.range else 0
+    if image.mode not in ("RGB", "RGBA") or not 256 <= top < _NEARLY_ALL_16_BITS:
+        return False
+    return bool(np.quantile(np.asarray(image)[..., :3], 0.95) <= top // 256 + 1)
 
 
 def _file_behind(image: Image.Image) -> bytes | None:
@@ -68,11 +68,14 @@ def _file_behind(image: Image.Image) -> bytes | None:
 
 
 def _is_unedited(image: Image.Image, data: bytes) -> bool:
+    if getattr(image, "tile", None) and not image.tell():  # loading it would close its stream
+        return True
     with suppress(OSError, ValueError):
-        fresh = Image.open(io.BytesIO(data), formats=[str(image.format)])
-        return (fresh.mode, fresh.tobytes(), fresh.size) == (
-            image.mode,
-            image.tobytes(),
-            image.size,
+        return _content(Image.open(io.BytesIO(data), formats=[str(image.format)])) == _content(
+            image
         )
     return False
+
+
+def _content(image: Image.Image) -> tuple[object, ...]:
+    return image.tobytes(), image.mode, image.size

@@ -12,7 +12,7 @@ from reap_ray.classifier.intervals import balanced, wilson
 from reap_ray.classifier.support import keys_of
 from reap_ray.common.errors import InputError, name_some
 from reap_ray.common.progress import Progress, log
-from reap_ray.data.class_names import class_key
+from reap_ray.data.class_names import known_spellings
 from reap_ray.data.image_set import ImageSet
 
 if TYPE_CHECKING:
@@ -129,9 +129,7 @@ def score_images(
 
 def _matched_classes(images: ImageSet, classes: list[str]) -> dict[str, str]:
     """From the set's names to the classifier's."""
-    known = {class_key(name): name for name in classes}
-    found = {n: known[class_key(n)] for n in images.classes if class_key(n) in known}
-    found |= {name: name for name in images.classes if name in classes}
+    found = known_spellings(images.classes, classes)
     if not found:
         raise InputError(
             f"The images' classes ({name_some(images.classes)}) and the classifier's "

@@ -3,6 +3,7 @@
 from collections import Counter
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
+from itertools import takewhile
 
 import torch
 from scipy.cluster.hierarchy import DisjointSet
@@ -39,7 +40,9 @@ class Support:
     """On the CPU. A fine-tuned classifier keeps none."""
     pool: Pool | None = None
     ties: dict[str, list[str]] = field(default_factory=dict)
-    """From an image's digest to the names of its groups, and the digest of a near copy."""
+    """From an image's digest to its group by `::group=`, and the digest of a near copy."""
+    folders: dict[str, list[str]] = field(default_factory=dict)
+    """From an image's digest to the subfolders of its class that it lay in."""
     outlines: dict[str, Tensor] = field(default_factory=dict)
     """By digest, to know the near copies among images that are added later."""
 
@@ -59,8 +62,12 @@ class Support:
     def groups(self) -> Tensor:
         """[images]: the position of the first image that shows the same thing as each."""
         linked, first = DisjointSet(self.digests), dict[str, int]()
+        # Folders that hold every image only wrap them.
+        levels = zip(*(self.folders.get(digest, []) for digest in self.digests), strict=False)
+        depth = len(list(takewhile(lambda names: len(set(names)) == 1, levels)))
         for digest in self.digests:
-            for tie in self.ties.get(digest, ()):
+            folder = self.folders.get(digest, [])[depth : depth + 1]
+            for tie in (*self.ties.get(digest, ()), *(f"folder {name}" for name in folder)):
                 linked.add(tie)
                 linked.merge(digest, tie)
         return torch.tensor([first.setdefault(linked[d], n) for n, (_, d) in enumerate(self.keys)])
@@ -85,7 +92,11 @@ class Support:
 
     def write(self, folder: Location) -> None:
         tensors: dict[str, Tensor] = {}
-        header: dict[str, object] = {"images": self.keys, "ties": self.ties}
+        header: dict[str, object] = {
+            "images": self.keys,
+            "ties": self.ties,
+            "folders": self.folders,
+        }
         if self.features:
             tensors["features"] = self.features.values
             header["parts"] = [asdict(part) for part in self.features.parts]
@@ -110,5 +121,6 @@ class Support:
             Features(tensors["features"], parts) if parts else None,
             Pool(header["pool"], tensors["pool"]) if "pool" in header else None,
             header.get("ties", {}),
+            header.get("folders", {}),
             dict(zip(header.get("outlines", ()), tensors.get("outlines", ()), strict=True)),
         )

@@ -108,6 +108,8 @@ class OutputFolder:
         if folder.exists() and not folder.is_folder():
             raise InputError(f"{folder} already exists, and is not a folder. Choose a new folder.")
         present = {child.name for child in folder.children(hidden=True)}
+        if folder.is_local and folder.exists():  # pyarrow lists no dangling links
+            present |= {entry.name for entry in Path(folder.path).iterdir()}
         foreign = sorted(present - {*self.earlier, *self._half_moved()})
         if not self.shared and (held := list(filter(_is_content, foreign))):
             raise InputError(
@@ -228,12 +230,13 @@ class OwnFiles:
 
 
 def delete_tree(folder: Location) -> None:
-    """Only of a folder that is this product's as a whole. Links within it are not followed."""
+    """Only of a folder that is this product's as a whole. A link goes without its target."""
     if not folder.is_folder():
         return
-    if folder.is_local:
-        shutil.rmtree(followed(folder).path)
-        Path(folder.path).unlink(missing_ok=True)  # if it was a link
+    if folder.is_local and Path(folder.path).is_symlink():
+        Path(folder.path).unlink()
+    elif folder.is_local:
+        shutil.rmtree(folder.path)
     else:
         folder.patiently(folder.filesystem.delete_dir)(folder.path)
 

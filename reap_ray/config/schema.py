@@ -216,6 +216,6 @@ class Job(Section):
     def _best_needs_validation(self) -> Self:
         if self.trains and self.train.select == "best" and not self.val_sets:
             raise ValueError("train.select=best needs data.val; set it, or use train.select=last")
-        if self.chooses_average and not self.val_sets and self.kind == "evaluate":
+        if self.chooses_average and not self.val_sets and self.kind in ("source", "evaluate"):
             raise ValueError("choosing backbone.average needs data.val; set it, or give one share")
         return self

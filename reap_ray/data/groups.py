@@ -35,20 +35,10 @@ def with_groups(records: list[Record], given: FilesAtPath) -> list[Record]:
     return [record._replace(group=groups.get(record.location.path, "")) for record in records]
 
 
-def stated_groups(images: ImageSet) -> list[list[str]]:
-    """For each image, the names of the groups that its table and its subfolder put it in."""
+def subfolders(images: ImageSet) -> list[list[str]]:
+    """For each image, the folders between its class's and itself, but for the likes of images/."""
     names, classes = (images.table[column].to_pylist() for column in ("name", "class_name"))
-    inner = list(map(_subfolders, names, classes))
-    while all(inner) and len({folders[0] for folders in inner}) == 1:  # it only wraps the images
-        inner = [folders[1:] for folders in inner]
-    return [
-        [
-            f"{kind} {name}"
-            for kind, name in (("group", group), ("folder", "".join(folders[:1])))
-            if name
-        ]
-        for group, folders in zip(images.groups, inner, strict=True)
-    ]
+    return list(map(_subfolders, names, classes))
 
 
 def _subfolders(name: str, class_name: str) -> list[str]:

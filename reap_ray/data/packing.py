@@ -12,10 +12,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from reap_ray.common.errors import DamagedFileError, InputError
-from reap_ray.common.guard import OutputFolder, followed
+from reap_ray.common.guard import OutputFolder, followed, is_free
 from reap_ray.common.keys import content_key
 from reap_ray.common.location import Location
 from reap_ray.common.progress import log
+from reap_ray.common.seal import checksum
 from reap_ray.data.batches import prefetched
 from reap_ray.data.image_set import SCHEMA, ImageSet
 from reap_ray.data.packs import FORMAT, INDEX, MANIFEST, every_image, read_manifest, verify_pack
@@ -41,21 +42,29 @@ def write_pack(images: ImageSet, folder: Location, shrinking: Shrinking | None =
         )
     output = claim_pack(folder)
     made_from = content_key(images.fingerprint, *shrinking) if shrinking else images.fingerprint
-    known = _fingerprints_of(folder)
-    # A shrunk pack without its manifest is known only by its own pixels, which take the work.
-    may_match_later = shrinking and known and not _whole_manifest(folder)
-    if known is not None and made_from not in known and not may_match_later:
+    manifest, indexed = _whole_manifest(folder), _indexed(folder)
+    if manifest and made_from not in (manifest["fingerprint"], manifest.get("made_from")):
         raise _another_pack(folder)
-    if known and made_from in known and _is_whole_pack_of(images, folder):
+    if indexed is not None and indexed.counts != images.counts:
+        raise _another_pack(folder)
+    is_whole = bool(manifest) and _is_whole(folder, images)
+    # A whole pack may have groups that are not asked for, but a repair would lose them.
+    groups_count = any(images.groups) or not is_whole
+    if indexed is not None and groups_count and _grouping(indexed) != _grouping(images):
+        raise InputError(
+            f"{folder} holds these images with other groups. Give the ::group= that it was packed "
+            "with, or choose a new folder."
+        )
+    if is_whole:
         return
 
     with output.filling() as staged:
         packed = _write_images(images, staged, shrinking)
-        if known and not known & {made_from, packed.fingerprint}:
+        if not manifest and not _loses_nothing(folder, indexed, staged, packed):
             raise _another_pack(folder)
         (staged / INDEX).write_table(packed.table)
         sizes = staged.file_sizes()
-        manifest = {
+        described = {
             "format": FORMAT,
             "fingerprint": packed.fingerprint,
             "pixels": images.pixels.stored(),
@@ -63,8 +72,8 @@ def write_pack(images: ImageSet, folder: Location, shrinking: Shrinking | None =
             "skipped": [entry._asdict() for entry in images.skipped],
         }
         if sides := [e.short_side for e in (shrinking, images.pack) if e and e.short_side]:
-            manifest |= {"short_side": min(sides), "made_from": made_from}
-        (staged / MANIFEST).write_json(manifest | {"checksum": content_key(manifest)})
+            described |= {"short_side": min(sides), "made_from": made_from}
+        (staged / MANIFEST).write_json(described | {"checksum": content_key(described)})
 
 
 def _whole_manifest(folder: Location) -> dict[str, Any] | None:
@@ -73,15 +82,28 @@ def _whole_manifest(folder: Location) -> dict[str, Any] | None:
     return None
 
 
-def _fingerprints_of(folder: Location) -> set[str] | None:
-    """What shows which images a pack is of. None if no pack was ever finished there."""
-    if not (folder / MANIFEST).exists() and not (folder / INDEX).exists():
-        return None
-    if manifest := _whole_manifest(folder):
-        return {manifest[key] for key in ("fingerprint", "made_from") if key in manifest}
-    with suppress(FileNotFoundError, DamagedFileError, KeyError):
-        return {ImageSet(folder, (folder / INDEX).read_table(), "pack").fingerprint}
-    return set()
+def _indexed(folder: Location) -> ImageSet | None:
+    """What its index lists, if that can be read."""
+    with suppress(FileNotFoundError, DamagedFileError):
+        table = (folder / INDEX).read_table()
+        if {"name", "class_name", "digest"} <= set(table.schema.names):
+            return ImageSet(folder, table, "pack")
+    return None
+
+
+def _loses_nothing(
+    folder: Location, indexed: ImageSet | None, staged: Location, packed: ImageSet
+) -> bool:
+    """Whether a new pack holds the images of one that has no whole manifest."""
+    if indexed is not None:
+        return indexed.fingerprint == packed.fingerprint
+    shards = [file for file in folder.children() if _SHARD.fullmatch(file.name)]
+    if not shards:
+        return is_free(folder)
+    return all(
+        (staged / old.name).exists() and checksum(staged / old.name) == checksum(old)
+        for old in shards
+    )
 
 
 def _another_pack(folder: Location) -> InputError:
@@ -91,23 +113,20 @@ def _another_pack(folder: Location) -> InputError:
     )
 
 
-def _is_whole_pack_of(images: ImageSet, folder: Location) -> bool:
-    if not (folder / MANIFEST).exists():
-        return False
+def _is_whole(folder: Location, source: ImageSet) -> bool:
     try:
-        packed = verify_pack(folder)
+        verify_pack(folder)
     except DamagedFileError as error:
-        if images.pack and followed(images.home) == followed(folder):  # it is its only source
+        if source.pack and followed(source.home) == followed(folder):  # it is its only source
             raise
         log.info(f"{error.file} is damaged, so the pack is written again.")
         return False
-    if packed.counts != images.counts:
-        raise _another_pack(folder)
-    return not any(images.groups) or _grouping(packed) == _grouping(images)
+    return True
 
 
 def _grouping(images: ImageSet) -> dict[str, str]:
-    return dict(zip(images.table["name"].to_pylist(), images.groups, strict=True))
+    pairs = zip(images.table["name"].to_pylist(), images.groups, strict=True)
+    return {name: group for name, group in pairs if group}
 
 
 def _shards_of(packed: ImageSet) -> list[str]:

@@ -34,7 +34,7 @@ class Labelled(NamedTuple):
 
     @property
     def is_final(self) -> bool:
-        return all(file.reason not in PASSING_FAULTS for file in self.unreadable)
+        return not any(file.reason.endswith(PASSING_FAULTS) for file in self.unreadable)
 
 
 @dataclass(frozen=True, kw_only=True)

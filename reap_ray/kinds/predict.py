@@ -66,7 +66,7 @@ def _is_worth_a_retry(work: Labelling, part: Part) -> bool:
     stored = work.stored(part.number)
     if not stored or stored.is_final:
         return False
-    unopened = {file.path for file in stored.unreadable if file.reason in PASSING_FAULTS}
+    unopened = {file.path for file in stored.unreadable if file.reason.endswith(PASSING_FAULTS)}
     listed = work.listing(part.number).read_table()
     rows = listed.filter([path in unopened for path in listed["path"].to_pylist()])
     return any(isinstance(file, bytes) for file in work.collections[part.collection].read(rows))

@@ -68,15 +68,18 @@ def claim_report(out: Location) -> OutputFolder:
 def write_report(runs: list[RunFolder], out: Location, baseline: str | None = None) -> Location:
     output, contents = claim_report(out), _report_files(runs, baseline)
     with output.filling() as staged:
-        for name, text in contents.items():
-            (staged / name).write_bytes(text.encode())
-        write_seal(staged, contents, _LISTING)
+        _write(contents, staged)
     return out / "report.html"
 
 
 def write_run_report(run: RunFolder) -> None:
-    for name, text in _report_files([run], None).items():
-        (run / "report" / name).write_bytes(text.encode())
+    _write(_report_files([run], None), run / "report")
+
+
+def _write(contents: dict[str, str], folder: Location) -> None:
+    for name, text in contents.items():
+        (folder / name).write_bytes(text.encode())
+    write_seal(folder, contents, _LISTING)
 
 
 def _report_files(runs: list[RunFolder], baseline: str | None) -> dict[str, str]:

@@ -18,7 +18,7 @@ PIXELS = torch.randint(256, (2, 3, 32, 32), generator=torch.Generator().manual_s
 @pytest.mark.parametrize("scale", [1, 255])
 def test_floats_that_are_not_normalised_are_refused(world, scale):
     with pytest.raises(InputError, match="not normalised"):
-        load_encoder(world / "tiny.safetensors")(PIXELS / scale)
+        load_encoder(world / "tiny.safetensors")((1.01 * PIXELS - 1) / scale)  # as resized
 
 
 def test_normalised_floats_pass_even_between_zero_and_one(world):

@@ -1,6 +1,7 @@
 """Images that show the same thing are held out together."""
 
 import io
+import itertools
 import shutil
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageEnhance
 
-from reap_ray import Classifier, InputError, adapt
+from reap_ray import Classifier, InputError, adapt, open_images
 from reap_ray.classifier.folds import Folds
 from reap_ray.classifier.support import Support
 from tests.cli.test_commands import invoke
@@ -128,6 +129,34 @@ def test_a_folder_that_only_wraps_a_class_is_no_group(weights):
         write_classes(Path("all"), [label], 3)
         shutil.copytree(f"all/class0{label}", f"set/c{label}/cropped")
     assert adapt("set::level=1", weights).details["groups"] == {"c1": 3, "c3": 3}
+
+
+def test_added_images_of_one_patient_join_that_patient(weights):
+    def write_patients(folder, patients, numbers):
+        for label, patient, n in itertools.product((0, 3), patients, numbers):
+            write(
+                Path(folder, f"c{label}", patient, f"{n}.png"), picture(label, 9 * ord(patient) + n)
+            )
+        return f"{folder}::level=1"
+
+    first = adapt(write_patients("first", "ab", [0, 1]), weights)
+    for patient, groups in (("a", 2), ("c", 3)):
+        grown = adapt(write_patients(patient, patient, [2, 3, 4]), add_to=first)
+        assert grown.details["groups"] == {"c0": groups, "c3": groups}
+
+
+def test_a_pack_never_loses_its_groups(weights):
+    invoke("data", "pack", beside_class_folders(), "pack")
+    write(Path("pack/reap-shard-00000.parquet"), "damaged")
+    with pytest.raises(InputError, match="with other groups"):
+        invoke("data", "pack", "set::layout=folders", "pack")
+
+
+def test_plain_shapes_of_other_colours_are_no_copies(weights):
+    shapes = open_images("demo:shapes")
+    for n, image in enumerate(shapes.images(range(0, len(shapes), 8))):
+        write(Path("set", str(n // 5), f"{n}.png"), image)
+    assert adapt("set", weights).details["held_out"]["groups"] >= 38
 
 
 def test_a_column_that_is_not_there_is_refused(weights):

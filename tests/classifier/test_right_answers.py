@@ -93,10 +93,17 @@ def test_the_spellings_of_a_word_are_one_class_everywhere(weights):
 
 
 def test_codes_and_numbers_stay_apart_everywhere(weights):
-    names = ["1-2", "12", "AA", "Aa", "b"]
-    made = adapt(write_unseen(Path("support"), dict(zip(names, range(5), strict=True)), 1), weights)
+    names = ["0", "00", "1-2", "12", "AA", "Aa", "T2", "T2*", "b"]
+    made = adapt(write_unseen(Path("support"), dict(zip(names, range(9), strict=True)), 1), weights)
     assert made.classes == names
-    assert made.score(write_unseen(Path("test"), {"AA": 7, "B": 8}, 1)).other_classes == {"B": 1}
+    assert made.score(write_unseen(Path("test"), {"AA": 17, "B": 18}, 1)).other_classes == {"B": 1}
+
+
+def test_a_number_that_a_spreadsheet_shortened_is_still_its_class(weights):
+    made = adapt(write_unseen(Path("support"), {"007": 1, "010": 3}, 1), weights)
+    more = write_unseen(Path("more"), {"7": 1, "10.0": 3}, 2)
+    assert adapt(more, add_to=made).details["images"] == {"007": 2, "010": 2}
+    assert made.score(more).images == 2
 
 
 def twelve_bits(label, number):
@@ -112,6 +119,8 @@ def test_a_pillow_image_of_a_deep_file_is_read_as_that_file(weights):
         shown.load()
     for image in (Image.open(file), Image.open(io.BytesIO(file.read_bytes())), shown):
         assert made.predict(image) == made.predict(file)
+    streamed = Image.open(io.BytesIO(file.read_bytes()))
+    assert made.predict(streamed) == made.predict(streamed)
     with pytest.raises(InputError, match="only the high byte"):
         made.predict(Image.open(file).convert("RGB"))
 

@@ -173,6 +173,22 @@ def test_a_pack_with_no_whole_manifest_gives_way_only_to_its_own_images(made, ha
     assert len(open_images("p")) == 4
 
 
+def test_shards_alone_give_way_only_to_their_own_images(made):
+    invoke("data", "pack", made / "support", "p")
+    for name in ("reap-pack.json", "reap-index.parquet"):
+        Path("p", name).unlink()
+    assert is_refused(invoke, "data", "pack", made / "test", "p")
+    invoke("data", "pack", made / "support", "p")
+    assert len(open_images("p")) == 4
+
+
+def test_clean_never_deletes_a_run_through_a_link(made):
+    before = contents(shutil.copytree(made / "runs", "runs") + "/reap")
+    Path("runs/reap.20250101-120000").symlink_to("reap")
+    invoke("clean", "runs", "--aside")
+    assert contents("runs/reap") == before
+
+
 def test_preparing_checks_its_destination_first():
     write(Path("root/EuroSAT/notes.txt"), "mine")
     assert is_refused(invoke, "data", "prepare", "EuroSAT", "/nowhere", "--root", "root")

@@ -70,6 +70,8 @@ def test_a_finished_run_is_averaged_anew_without_training(make_job, run_here, wo
 def test_a_share_is_never_chosen_on_a_target_or_on_nothing(make_job, run_here, caplog):
     with pytest.raises(InputError, match=r"needs data\.val"):
         make_job({"kind": "evaluate", "backbone.average": [0, 0.5], "data.val": None})
+    with pytest.raises(InputError, match=r"needs data\.val"):
+        make_job({"train.epochs": 0, "backbone.average": "auto", "data.val": None})
     with pytest.raises(InputError, match="shares its images with the target"):
         run_here(make_job({"backbone.average": [0, 0.5], "data.val": "target"}))
     run = run_here(make_job({"kind": "evaluate", "backbone.average": 0.5}))
