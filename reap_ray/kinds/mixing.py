@@ -1,7 +1,6 @@
 """`backbone.average`: finding the weights that a training started from, and their best share."""
 
 from collections.abc import Callable
-from statistics import fmean
 
 import numpy as np
 
@@ -17,6 +16,8 @@ from reap_ray.config.source_stage import BackboneConfig
 from reap_ray.data.image_set import ImageSet
 from reap_ray.evaluation.scoring import WeightsOnSet, score
 from reap_ray.evaluation.shards import Executor
+from reap_ray.runs.objective import Objective
+from reap_ray.runs.statistics import Term
 
 _SHARE_HELD_OUT, _MOST_HELD_OUT = 0.2, 20
 
@@ -70,15 +71,19 @@ def mixed(
     frozen = {"settings": ["frozen"], "shots": [job.val_shots], "episodes": job.train.val_episodes}
     validation = with_values(job, {"eval": frozen})
 
-    def accuracy(share: float) -> float:
+    def episodes_of(share: float) -> list[Term]:
         backbone, paths = averaged(trained, start, share), job.val_sets
         wanted = [WeightsOnSet(backbone=backbone, path=path, images=sets[path]) for path in paths]
-        return fmean(each.row.accuracy for (each,) in score(validation, wanted, executor))
+        outcomes = score(validation, wanted, executor)
+        return [Term(1 / len(paths), each.row.target, each.accuracies) for (each,) in outcomes]
 
-    accuracies = {share: accuracy(share) for share in shares}
-    best = max(shares, key=accuracies.__getitem__)
-    listed = ", ".join(f"{share:g} scores {value:.2f}" for share, value in accuracies.items())
-    meaning = ", which keeps the starting weights" * (best == 1)
+    objectives = {share: Objective((tuple(episodes_of(share)),)) for share in shares}
+    best = max(shares, key=lambda share: objectives[share].merit)
+    # A lead within the interval is luck, and such weights can be far worse on other domains.
+    if 1 in shares and not objectives[best].beats(objectives[1]):
+        best = 1
+    listed = ", ".join(f"{s:g} scores {each.estimate.mean:.2f}" for s, each in objectives.items())
+    meaning = ", which keeps the starting weights, since no mix clearly beats them" * (best == 1)
     where = "held-out source classes" if job.holds_out_classes else "data.val"
     log.info(f"{job.name} takes backbone.average={best:g}{meaning}. On {where}, {listed}.")
     return averaged(trained, start, best)
