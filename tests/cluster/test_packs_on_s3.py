@@ -34,7 +34,7 @@ class Counting(BaseHTTPRequestHandler):
 
     def do_GET(self):
         self.server.requests[self.command] += 1
-        sent = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        sent = self.read_body()
         kind = self.command + " checkpoint" * (self.command == "PUT" and "/step-" in self.path)
         if self.server.to_refuse[kind] > 0:
             self.server.to_refuse[kind] -= 1
@@ -51,6 +51,19 @@ class Counting(BaseHTTPRequestHandler):
             self.send_header(*header)
         self.end_headers()
         self.wfile.write(b"" if self.command == "HEAD" else body)
+
+    def read_body(self):
+        if self.headers["Expect"]:
+            self.wfile.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+            del self.headers["Expect"]
+        if self.headers["Transfer-Encoding"] != "chunked":
+            return self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        del self.headers["Transfer-Encoding"]
+        chunks = []
+        while size := int(self.rfile.readline(), 16):
+            chunks.append(self.rfile.read(size + 2)[:-2])
+        self.rfile.readline()
+        return b"".join(chunks)
 
     do_HEAD = do_PUT = do_POST = do_DELETE = do_GET
 
@@ -149,7 +162,7 @@ def test_predict_takes_any_key_and_keeps_the_endpoint(store, world, tmp_path):
 
 def test_a_throttled_checkpoint_is_written_later(front, make_job, backbone, source):
     run = RunFolder(Location.of(front.uri) / "run")
-    front.to_refuse["PUT checkpoint"] = 25  # more than the client's own retries
+    front.to_refuse["PUT checkpoint"] = 40  # the client itself gives up after about 30
     train(make_job(), backbone, source, run, CPU, until_epoch=1)
     assert run.status.checkpoint_step == 4 and not front.to_refuse["PUT checkpoint"]
 
