@@ -1,6 +1,6 @@
 """From labelled images, and any that a classifier has already, to a Support without features."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 
 import torch
 from scipy.cluster.hierarchy import DisjointSet
@@ -39,7 +39,7 @@ def gather(images: ImageSet, known: Support | None = None) -> tuple[ImageSet, Su
     keys = keys_of(images)
     given = {digest for _, digest in keys}
     kept = [(earlier[name], digest) for name, digest in known.keys if digest not in given]
-    if len(classes := Counter(name for name, _ in keys + kept)) < 2:
+    if len(classes := {name for name, _ in keys + kept}) < 2:
         raise InputError(f"There is one class, '{min(classes)}'. Add a second class folder.")
 
     maps, own = maps_and_outlines(images)

@@ -186,6 +186,6 @@ def _about_classes(names: dict[str, str], others: dict[str, int], classes: list[
 def _about_overlap(left_out: int | None) -> list[str]:
     if left_out is None:
         return ["This classifier keeps no record of its support images. Check that none is here."]
-    return [f"{left_out} image(s) were in the support set, and count in no figure."] * bool(
-        left_out
-    )
+    if not left_out:
+        return []
+    return [f"{left_out} image(s) were in the support set, and count in no figure."]

@@ -1,6 +1,6 @@
 """A job as flat keys and as text."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from reap_ray.common.text import redact
@@ -30,6 +30,11 @@ def flatten(job: Job) -> dict[str, Any]:
             else:
                 flat[f"{key}.{name}"] = inner
     return flat
+
+
+def is_among(key: str, names: Iterable[str]) -> bool:
+    """Whether it is one of them, or lies in a section or mapping that is."""
+    return any(f"{key}.".startswith(f"{name}.") for name in names)
 
 
 def job_text(job: Job) -> str:

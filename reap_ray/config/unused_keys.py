@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from typing import Literal, NamedTuple
 
 from reap_ray.common.progress import log
+from reap_ray.config.recipe import is_among
 from reap_ray.config.schema import Job
 from reap_ray.config.trials import representative_trials
 
@@ -19,11 +20,7 @@ class _Condition(NamedTuple):
     but_not: str = ""
 
     def governs(self, key: str) -> bool:
-        return _is_among(key, self.keys) and not _is_among(key, self.but_not)
-
-
-def _is_among(key: str, names: str) -> bool:
-    return any(f"{key}.".startswith(f"{name}.") for name in names.split())
+        return is_among(key, self.keys.split()) and not is_among(key, self.but_not.split())
 
 
 def _tunes(job: Job) -> bool:
@@ -204,7 +201,7 @@ def unused_key_warnings(own_keys: Iterable[str], job: Job, command: Command = "r
             key, _OF_ONE_RUN, runs
         ):
             unused[remedy].append(key)
-    if any(_is_among(key, "sweep.grid sweep.space") for key in keys):
+    if any(is_among(key, ["sweep.grid", "sweep.space"]) for key in keys):
         for key in swept:
             if remedy := _remedy(key, _OF_ONE_RUN, runs):
                 unused[remedy].append(f"sweeping {key}")

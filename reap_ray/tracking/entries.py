@@ -8,7 +8,7 @@ from typing import Any
 
 from reap_ray.common.location import Location
 from reap_ray.common.text import slug
-from reap_ray.config.recipe import flatten
+from reap_ray.config.recipe import flatten, is_among
 from reap_ray.config.schema import Job
 from reap_ray.config.trials import swept_keys
 from reap_ray.runs.auto_precision import AutoPrecision
@@ -33,11 +33,9 @@ def params(job: Job) -> dict[str, str]:
     more trials bring another winner.
     """
     left_out = ["name", *swept_keys(job)]
-    return {key: as_text(value) for key, value in flatten(job).items() if not _is_in(key, left_out)}
-
-
-def _is_in(key: str, holders: list[str]) -> bool:
-    return any(f"{key}.".startswith(f"{holder}.") for holder in holders)
+    return {
+        key: as_text(value) for key, value in flatten(job).items() if not is_among(key, left_out)
+    }
 
 
 def winner_tags(run: RunFolder) -> dict[str, str]:
@@ -47,7 +45,7 @@ def winner_tags(run: RunFolder) -> dict[str, str]:
     tags, swept = {"winner": results.best or "none"}, swept_keys(run.read_job())
     for trial in run.winning_trials()[:1]:
         values = flatten(trial.read_job()).items()
-        tags |= {f"winner.{key}": as_text(value) for key, value in values if _is_in(key, swept)}
+        tags |= {f"winner.{key}": as_text(value) for key, value in values if is_among(key, swept)}
     return tags
 
 
