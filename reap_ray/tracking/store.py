@@ -171,8 +171,9 @@ def load_any_backbone(config: BackboneConfig, job: Job) -> "Backbone":
 def _folder_of_trial(tags: dict[str, str], storage: Location) -> str:
     """The tracker has no copy of a trial's weights, and its sweep may have been moved since."""
     name = tags[FOLDER_TAG].rpartition("/")[2]
-    in_storage = (sweep / "trials" / name for sweep in storage.subfolders())
-    for folder in (*(each.uri for each in in_storage), tags[FOLDER_TAG]):
+    in_storage = {str(t): t.uri for t in (each / "trials" / name for each in storage.subfolders())}
+    # The recorded folder comes first, since a copy of the sweep has the same ids.
+    for folder in (in_storage.pop(tags[FOLDER_TAG], tags[FOLDER_TAG]), *in_storage.values()):
         with suppress(InputError):
             if RunFolder(Location.of(folder)).description.id == tags["reap.id"]:
                 return folder

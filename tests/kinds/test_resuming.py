@@ -201,3 +201,13 @@ def test_results_follow_a_renamed_class_or_image(
     assert "already finished" not in caplog.text
     run_here(job)
     assert "already finished" in caplog.text
+
+
+def test_a_trials_id_never_gives_the_weights_of_its_copy(make_job, run_here):
+    job = make_job(NO_TARGETS | {"kind": "sweep", "sweep.seeds": [0]})
+    (trial,) = (sweep := run_here(job)).trials()
+    shutil.copytree(str(sweep), Path(job.storage, "a-copy"))
+    run_here(with_values(job, {"name": "a-copy", "train.epochs": 2}))
+    by_id = with_values(job, {"backbone.weights": f"runs:/{trial.read('tracking')['run_id']}"})
+    fetched = load_any_backbone(by_id.backbone, job)
+    assert fetched.fingerprint == Backbone.read(trial.weights).fingerprint
