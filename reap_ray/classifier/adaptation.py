@@ -22,7 +22,7 @@ from reap_ray.config.loading import load_job, with_values
 from reap_ray.config.schema import Job
 from reap_ray.config.unused_keys import warn_of_unused_keys
 from reap_ray.data.image_set import ImageSet
-from reap_ray.data.opening import open_images
+from reap_ray.data.opening import Opener
 from reap_ray.heads.prototypes import NearestMean
 from reap_ray.heads.registry import HEADS, load_head
 from reap_ray.runs.auto_precision import settled_here
@@ -101,7 +101,7 @@ class Adaptation:
             raise InputError("Give --weights to start a classifier, or --add-to to add to one.")
         job = adaptation_job(self.settings, self.weights[0], self.finetune)
         pool = find_pool(self.unlabelled, job)
-        images = open_images(self.support, bad_images=job.data.bad_images)
+        images = Opener(bad_images=job.data.bad_images).open(self.support)
         announce(images)
         images, support = gather(images)
         if len(set(self.weights)) > 1 and not plan_folds(support, job, self.folds):

@@ -97,7 +97,9 @@ class Classifier:
     ) -> Scorecard:
         """Measure it on labelled images, in any layout. Its own support images are left out."""
         seen = self._support.digests if self._support else None
-        return score_images(self, open_as_before(labelled, self._pixels, bad_images), seen)
+        return score_images(
+            self, open_as_before(labelled, self._pixels, self.classes, bad_images), seen
+        )
 
     def stream(
         self, images: Iterable[ImageSource], *, unknown: bool = False

@@ -42,7 +42,7 @@ def grow(
         )
     job = _job_of(earlier, settings)
     pool = find_pool(unlabelled, job)
-    images = open_as_before(more, earlier._pixels, job.data.bad_images)
+    images = open_as_before(more, earlier._pixels, earlier.classes, job.data.bad_images)
     announce(images)
     images, support = gather(images, known)
     new, sources = images.only_rows([d not in known.digests for _, d in keys_of(images)]), [known]

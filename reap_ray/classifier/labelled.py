@@ -5,14 +5,17 @@ from typing import Literal
 
 from reap_ray.common.errors import InputError
 from reap_ray.data.image_set import ImageSet
-from reap_ray.data.opening import open_images
+from reap_ray.data.opening import Opener
 from reap_ray.runs.data_summary import PixelMapping
 
 
 def open_as_before(
-    path: str | os.PathLike[str], pixels: PixelMapping, bad_images: Literal["stop", "skip"]
+    path: str | os.PathLike[str],
+    pixels: PixelMapping,
+    classes: list[str],
+    bad_images: Literal["stop", "skip"],
 ) -> ImageSet:
-    images = open_images(path, bad_images=bad_images, pixels=pixels)
+    images = Opener(bad_images=bad_images, pixels=pixels, known_classes=classes).open(path)
     if images.pixels.as_options() != pixels.as_options():
         raise InputError(
             "A classifier reads every image as it read its first ones. "

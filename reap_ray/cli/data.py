@@ -47,14 +47,15 @@ def inspect(
         print(line)
     for name, count in images.counts.items():
         print(f"  {count:>7}  {name}")
+    if images.unlabelled:
+        print(f"  {images.unlabelled:>7}  (no label)")
     for line in what_was_left_out(images.skipped):
         print(line)
     if groups := found["duplicates"]:
         print(f"{len(groups)} duplicate(s): {name_some((' = '.join(g) for g in groups), 3, '; ')}")
-    fits = found["episodes"]
-    print(
-        "Episodes: {max_ways} ways, {max_shots_plus_queries} shots + queries at most".format(**fits)
-    )
+    if images.counts:
+        fits = "Episodes: {max_ways} ways, {max_shots_plus_queries} shots + queries at most"
+        print(fits.format(**found["episodes"]))
 
 
 @app.command()

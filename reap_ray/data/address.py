@@ -2,17 +2,20 @@
 
 import math
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, fields
-from pathlib import Path
+from functools import cached_property
 
 from reap_ray.common.errors import InputError, did_you_mean
 from reap_ray.common.location import Location, is_uri
 from reap_ray.common.text import redact
 from reap_ray.data.mini_imagenet import CLASS_LISTS
-from reap_ray.data.text_files import decode_text
+from reap_ray.data.text_files import read_text
 from reap_ray.data.tree import composed
-from reap_ray.runs.data_summary import PixelMapping
+from reap_ray.runs.data_summary import NEW_MAPPING, PixelMapping
 
+LAST_LEVEL = "last"
+_PLACES = ("images", "classes")  # they may name files, which the disk may spell decomposed
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 
 
@@ -22,6 +25,7 @@ class Address:
     layout: str | None = None
     split: str | None = None
     classes: str | None = None
+    table: str | None = None
     images: str | None = None
     path: str | None = None
     label: str | None = None
@@ -29,6 +33,8 @@ class Address:
     encoding: str | None = None
     level: str | None = None
     ignore: str | None = None
+    unlabelled: str | None = None
+    keep: str | None = None
     range: str | None = None
     bands: str | None = None
 
@@ -45,15 +51,15 @@ class Address:
                     f"{did_you_mean(key, known)} Write PATH::option=value with one of "
                     f"{', '.join(known)}."
                 )
-            options[key] = value
+            options[key] = composed(value) if key not in _PLACES else value
         address = cls(where, **options)
         address._check_values()
         return address
 
     def _check_values(self) -> None:
-        self.pixels(PixelMapping())
-        if self.level and not re.fullmatch(r"[1-9]", self.level):
-            raise InputError(f"Cannot read ::level={self.level}. Give a depth from 1 to 9.")
+        self.pixels(NEW_MAPPING)
+        if self.level and not re.fullmatch(f"[1-9]|{LAST_LEVEL}", self.level):
+            raise InputError(f"Cannot read ::level={self.level}. Give 1 to 9, or {LAST_LEVEL}.")
         try:
             "a".encode(self.encoding or "utf-8")
         except (LookupError, UnicodeError):
@@ -68,25 +74,46 @@ class Address:
 
     def pixels(self, otherwise: PixelMapping) -> PixelMapping:
         """`otherwise`, changed by `::range=` and `::bands=`."""
-        if not (self.range or self.bands):
-            return otherwise
-        return PixelMapping(
-            range=_parse_range(self.range) if self.range else otherwise.range,
-            bands=_parse_bands(self.bands) if self.bands else otherwise.bands,
-        )
+        changes: dict[str, object] = {"bands": _parse_bands(self.bands)} if self.bands else {}
+        if self.range:
+            changes |= {"range": _parse_range(self.range), "windows": False, "bits": None}
+        if changes:  # the first edition had neither option
+            changes["edition"] = max(2, otherwise.edition)
+        return otherwise.updated(**changes)
 
+    def ignores(self, name: str) -> bool:
+        return _lists(self.ignore, name)
+
+    def is_unlabelled(self, name: str) -> bool:
+        return _lists(self.unlabelled, name)
+
+    def is_wanted(self, name: str) -> bool:
+        return self.wanted_classes is None or name in self.wanted_classes
+
+    def keeps(self, name: str) -> bool:
+        """Whether an option says that the images of this folder or label are to be read."""
+        is_named = name in (self.wanted_classes or ())
+        return is_named or _lists(self.keep, name) or self.is_unlabelled(name)
+
+    def adding(self, option: str, names: Iterable[str]) -> str:
+        """The option with `names` added. Of two in a path, the later counts."""
+        return f"::{option}={','.join(filter(None, [getattr(self, option), *names]))}"
+
+    @cached_property
     def wanted_classes(self) -> list[str] | None:
         """A built-in list, `@FILE` with one name per line, or names with commas between them."""
         if self.classes is None:
             return None
         if not self.classes.startswith("@"):
             return CLASS_LISTS.get(self.classes) or composed(self.classes).split(",")
-        file = Path(self.classes[1:]).expanduser()
-        try:
-            text = decode_text(file.read_bytes(), str(file), self.encoding).text
-        except OSError as error:
-            raise InputError(f"Cannot read the class list {self.classes[1:]}: {error}.") from None
+        name = self.classes[1:]
+        text, _ = read_text(Location.of(name), f"the class list {name}", self.encoding)
         return [composed(line).strip() for line in text.splitlines() if line.strip()]
+
+
+def _lists(option: str | None, name: str) -> bool:
+    """A name may itself hold commas."""
+    return bool(option and name) and f",{name}," in f",{option},"
 
 
 def _parse_range(text: str) -> tuple[float, float]:

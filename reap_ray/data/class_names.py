@@ -28,15 +28,15 @@ def known_spellings(names: Collection[str], classes: Collection[str]) -> dict[st
     """For each name that means one of `classes`, that class."""
     by_key = {class_key(each): each for each in classes}
     # A spreadsheet turns 007 into 7, and pandas into 7.0. A set that has both means two classes.
-    ours, theirs = (Counter(map(_as_number, each)) for each in (names, classes))
-    by_number = {_as_number(each): each for each in classes if theirs[_as_number(each)] == 1}
+    ours, theirs = (Counter(map(as_number, each)) for each in (names, classes))
+    by_number = {as_number(each): each for each in classes if theirs[as_number(each)] == 1}
     found = {}
     for name in names:
-        renumbered = by_number.get(_as_number(name)) if ours[_as_number(name)] == 1 else None
+        renumbered = by_number.get(as_number(name)) if ours[as_number(name)] == 1 else None
         if known := name if name in classes else by_key.get(class_key(name), renumbered):
             found[name] = known
     return found
 
 
-def _as_number(name: str) -> str:
+def as_number(name: str) -> str:
     return re.sub(r"^0*(\d+)([.,]0+)?$", r"\1", name)

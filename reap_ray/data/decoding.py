@@ -11,22 +11,31 @@ from PIL import Image, UnidentifiedImageError
 
 from reap_ray.common.errors import first_line
 from reap_ray.data.pixels import readers
-from reap_ray.data.pixels.ranges import common_range, extent_of, to_bytes
-from reap_ray.data.pixels.raster import MAX_PIXELS, BadImageError, Raster, check_size
-from reap_ray.runs.data_summary import PixelMapping
+from reap_ray.data.pixels.dicom import read_dicom
+from reap_ray.data.pixels.ranges import range_for, require_detail, to_bytes
+from reap_ray.data.pixels.raster import (
+    MAX_PIXELS,
+    ORIENTATION_TAG,
+    BadImageError,
+    Raster,
+    check_size,
+)
+from reap_ray.data.pixels.tiff import has_one_page, read_tiff
+from reap_ray.runs.data_summary import NEW_MAPPING, PixelMapping
 
-DEFAULT_MAPPING = PixelMapping()
 # A fixed list, because some of Pillow's other formats run outside programs.
 _PILLOW_FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "BMP", "GIF", "PPM")
 _AVIF = re.compile(rb".{4}ftyp(.{4}){0,8}avi[fs]", re.DOTALL)
 _OTHER_READERS = {
     re.compile(signature, re.DOTALL): reader
     for signature, reader in {
-        rb".{128}DICM": readers.read_dicom,
-        rb"II[*+]\0|MM\0[*+]": readers.read_tiff,
+        rb".{128}DICM": read_dicom,
+        rb"II[*+]\0|MM\0[*+]": read_tiff,
         rb"\x89PNG": readers.read_png,
         rb"\0\0\0\x0cjP  |\xff\x4f\xff\x51": readers.read_jpeg_2000,
         rb".{4}ftyp(hei[cxms]|hev[cxms]|mif1|msf1)": readers.read_heic,
+        # Without its preamble, DICOM begins with a tag of group 2 or 8, in either byte order.
+        rb"(DICM)?([\x02\x08]\0.\0|\0\x08\0)": read_dicom,
     }.items()
 }
 _TURNS: dict[object, Image.Transpose] = {
@@ -38,7 +47,7 @@ _TURNS: dict[object, Image.Transpose] = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
-_BITS_TAG, _SAMPLES_TAG = 258, 277
+_BITS_TAG, _SAMPLES_TAG, _EXTRA_SAMPLES_TAG = 258, 277, 338
 
 # MAX_PIXELS is the limit that counts; Pillow would warn well below it.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
@@ -46,9 +55,22 @@ warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 warnings.filterwarnings("ignore", category=UserWarning, module="PIL.TiffImagePlugin")
 
 
-def decode(data: bytes, mapping: PixelMapping = DEFAULT_MAPPING, reduction: int = 1) -> Image.Image:
+def decode(data: bytes, mapping: PixelMapping = NEW_MAPPING, reduction: int = 1) -> Image.Image:
     """A JPEG's sides are divided by `reduction`, which saves work. Other files come whole."""
     return upright_rgb(read_pixels(data, mapping, reduction), mapping)
+
+
+def decode_unchecked(data: bytes, mapping: PixelMapping) -> Image.Image:
+    """A file that no scan has passed, and that the mapping may therefore blank."""
+    return visible_rgb(read_pixels(data, mapping), mapping)
+
+
+def visible_rgb(image: Image.Image | Raster, mapping: PixelMapping) -> Image.Image:
+    """As `upright_rgb`, but it refuses an image whose detail would be lost."""
+    read = (_as_raster(image, mapping) or image) if isinstance(image, Image.Image) else image
+    if isinstance(read, Raster):
+        require_detail(read, mapping)
+    return upright_rgb(read, mapping)
 
 
 def jpeg_reduction(side: int, needed: int) -> int:
@@ -78,14 +100,14 @@ def _read(data: bytes, mapping: PixelMapping, reduction: int) -> Image.Image | R
             image = Image.open(io.BytesIO(data), formats=formats)
     if image is not None:
         check_size(*image.size)
-        if mapping.first_release or _pillow_reads_whole(image, data, mapping):
+        if mapping.edition == 1 or _pillow_reads_whole(image, data, mapping):
             if reduction > 1:
                 image.draft(None, (image.width // reduction, image.height // reduction))
             image.load()
             return _as_raster(image, mapping) or image
     for signature, reader in _OTHER_READERS.items():
         if signature.match(data):
-            raster = reader(data, mapping.bands is None).with_bands(mapping.bands)
+            raster = reader(data, mapping)
             if image is not None and image.format == "PNG":
                 return replace(raster, orientation=_orientation(image))
             return raster
@@ -93,14 +115,19 @@ def _read(data: bytes, mapping: PixelMapping, reduction: int) -> Image.Image | R
 
 
 def _pillow_reads_whole(image: Image.Image, data: bytes, mapping: PixelMapping) -> bool:
-    """It keeps only the high byte of 16-bit colour, and only the first of several grey bands."""
+    """It keeps only the high byte of 16-bit colour, and only the first grey band or page."""
     if image.format == "PNG":
         return data[24] <= 8 or image.mode.startswith("I")
     if image.format != "TIFF":
         return True
     tags = image.tag_v2  # type: ignore[attr-defined]
     drops_bands = len(image.getbands()) == 1 and tags.get(_SAMPLES_TAG, 1) > 1
-    return max(tags.get(_BITS_TAG, (1,))) <= 8 and not drops_bands and not mapping.bands
+    if max(tags.get(_BITS_TAG, (1,))) > 8 or drops_bands or mapping.bands:
+        return False
+    if mapping.edition < 3:
+        return True
+    has_extra_band = tags.get(_EXTRA_SAMPLES_TAG) or image.mode == "RGBA"
+    return not has_extra_band and (not getattr(image, "is_animated", False) or has_one_page(data))
 
 
 def _as_raster(image: Image.Image, mapping: PixelMapping) -> Raster | None:
@@ -116,21 +143,19 @@ def _as_raster(image: Image.Image, mapping: PixelMapping) -> Raster | None:
 
 def _orientation(image: Image.Image) -> object:
     try:
-        return image.getexif().get(readers.ORIENTATION_TAG)
+        return image.getexif().get(ORIENTATION_TAG)
     except Exception:  # whatever is wrong with the EXIF block, the pixels are intact
         return None
 
 
-def upright_rgb(
-    image: Image.Image | Raster, mapping: PixelMapping = DEFAULT_MAPPING
-) -> Image.Image:
+def upright_rgb(image: Image.Image | Raster, mapping: PixelMapping = NEW_MAPPING) -> Image.Image:
     if isinstance(image, Image.Image):
         image = _as_raster(image, mapping) or image
     if isinstance(image, Raster):
         orientation, image = image.orientation, _to_image(image, mapping)
     else:
         orientation = _orientation(image)
-    if image.has_transparency_data and not mapping.first_release:
+    if image.has_transparency_data and mapping.edition > 1:
         image = _on_background(image)
     if image.mode == "P":
         image = image.convert("RGBA")
@@ -145,13 +170,7 @@ def upright_rgb(
 def _to_image(raster: Raster, mapping: PixelMapping) -> Image.Image:
     values = raster.values
     if values.dtype != np.uint8:
-        if mapping.first_release:
-            top = 1.0 if values.dtype.kind == "f" else 65535.0
-            values = np.nan_to_num(values.astype(np.float32))
-            value_range = min(0.0, float(values.min())), max(top, float(values.max()))
-        else:
-            value_range = mapping.range or common_range([extent_of(values)])
-        values = to_bytes(values, value_range)
+        values = to_bytes(values, range_for(raster, mapping))
     if raster.alpha is not None:
         values = np.dstack([values, raster.alpha])
     return Image.fromarray(values[..., 0] if values.shape[2] == 1 else values)

@@ -4,12 +4,13 @@ from contextlib import suppress
 
 from reap_ray.common.errors import InputError, did_you_mean, name_some
 from reap_ray.data.image_set import ImageSet
-from reap_ray.data.layouts.folder_tree import is_generic_name
-from reap_ray.data.layouts.label_tables import read_table
 from reap_ray.data.layouts.listing import FilesAtPath, Record
-from reap_ray.data.layouts.matching import ImageFinder
-from reap_ray.data.layouts.sheets import SHEET_EXTENSIONS
+from reap_ray.data.layouts.names import is_wrapper
 from reap_ray.data.layouts.splits import SPLIT_NAMES
+from reap_ray.data.layouts.tables.entries import image_column_of
+from reap_ray.data.layouts.tables.files import all_label_files
+from reap_ray.data.layouts.tables.matching import ImageFinder
+from reap_ray.data.layouts.tables.table import Table
 
 
 def with_groups(records: list[Record], given: FilesAtPath) -> list[Record]:
@@ -17,14 +18,16 @@ def with_groups(records: list[Record], given: FilesAtPath) -> list[Record]:
     wanted, finder = str(given.address.group), ImageFinder(given)
     titles: list[str] = []
     groups: dict[str, str] = {}
-    for file in given.possible_label_files(*SHEET_EXTENSIONS):
+    for _, file, table, _ in all_label_files(finder):
         with suppress(InputError):
-            table = read_table(file, finder)
-            titles += table.columns.titles
-            values = table.columns.values(table.columns.named(wanted, "group"))
-            for image, value in zip(table.images, values, strict=True):
-                if image and value:
-                    groups[image.location.path] = value
+            if isinstance(table, Table):
+                paths = table.values(image_column_of(table, file, finder))
+                titles += table.titles
+                for path, value in zip(
+                    paths, table.values(table.named(wanted, "group")), strict=True
+                ):
+                    if value and len(found := finder.find(file, path)) == 1:
+                        groups[found[0].location.path] = value
     if not any(record.location.path in groups for record in records):
         known = f" Its tables have {name_some(dict.fromkeys(titles), 20)}." if titles else ""
         raise InputError(
@@ -46,5 +49,5 @@ def _subfolders(name: str, class_name: str) -> list[str]:
     return [
         folder
         for folder in folders
-        if not (folder == class_name or is_generic_name(folder) or folder.lower() in SPLIT_NAMES)
+        if not (folder == class_name or is_wrapper(folder) or folder.lower() in SPLIT_NAMES)
     ]

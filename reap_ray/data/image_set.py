@@ -16,17 +16,17 @@ from PIL import Image
 from reap_ray.common.errors import DamagedFileError, InputError, first_line, name_some
 from reap_ray.common.keys import content_key
 from reap_ray.common.location import Location
-from reap_ray.data.decoding import DEFAULT_MAPPING, decode
+from reap_ray.data.decoding import decode
 from reap_ray.data.pixels.raster import BadImageError
 from reap_ray.data.shard_cache import ShardCache
 from reap_ray.data.store_reader import Span, StoreReader
-from reap_ray.runs.data_summary import DataSummary, PixelMapping
+from reap_ray.runs.data_summary import NEW_MAPPING, DataSummary, PixelMapping
 
 DIGEST_BYTES = 16
 SCHEMA = pa.schema(
     {
         "name": pa.string(),  # for people: the path inside the original data set
-        "class_name": pa.string(),
+        "class_name": pa.string(),  # empty for an image without a label
         "file": pa.string(),
         "offset": pa.int64(),  # of the encoded image within the file
         "length": pa.int64(),
@@ -62,7 +62,7 @@ class PackDetails(NamedTuple):
 
 @dataclass(frozen=True)
 class ImageSet:
-    """Labelled images, ordered by class name and then by pixel content.
+    """Images, ordered by class name and then by pixel content. Those without a label come first.
 
     That order, and so every result, ignores file names, formats and layout.
     """
@@ -72,7 +72,7 @@ class ImageSet:
     table: pa.Table
     layout: str
     skipped: tuple[Skipped, ...] = ()
-    pixels: PixelMapping = DEFAULT_MAPPING
+    pixels: PixelMapping = NEW_MAPPING
     label_source: str = ""
     """For people: the label file and its columns, or where the class folders lie."""
     warnings: tuple[str, ...] = ()
@@ -83,14 +83,6 @@ class ImageSet:
         order = [(column, "ascending") for column in ("class_name", "digest", "name")]
         return replace(self, table=self.table.sort_by(order).combine_chunks())
 
-    @classmethod
-    def joined(cls, pieces: Sequence["ImageSet"]) -> "ImageSet":
-        if len({piece.pixels.as_options() for piece in pieces}) > 1:
-            raise InputError("The splits have different pixel ranges. Set one with ::range=.")
-        table = pa.concat_tables(piece.table for piece in pieces)
-        skipped = tuple(entry for piece in pieces for entry in piece.skipped)
-        return replace(pieces[0], table=table, skipped=skipped, pack=None).ordered()
-
     def __len__(self) -> int:
         return int(self.table.num_rows)
 
@@ -98,7 +90,7 @@ class ImageSet:
     def counts(self) -> dict[str, int]:
         """Images per class, in label order."""
         found = pc.value_counts(self.table["class_name"]).to_pylist()
-        return {entry["values"]: entry["counts"] for entry in found}
+        return {entry["values"]: entry["counts"] for entry in found if entry["values"]}
 
     @property
     def classes(self) -> list[str]:
@@ -106,7 +98,12 @@ class ImageSet:
 
     @cached_property
     def labels(self) -> np.ndarray:
-        return np.repeat(np.arange(len(self.counts)), list(self.counts.values()))
+        """Indices into `classes`, and -1 for an image without a label."""
+        return np.repeat(np.arange(-1, len(self.counts)), [self.unlabelled, *self.counts.values()])
+
+    @property
+    def unlabelled(self) -> int:
+        return len(self) - sum(self.counts.values())
 
     @cached_property
     def fingerprint(self) -> str:
@@ -131,6 +128,7 @@ class ImageSet:
             resolution=f"{width}x{height}",
             layout=self.layout,
             bad_images_skipped=sum(entry.damaged for entry in self.skipped),
+            pixel_edition=self.pixels.edition,
         )
         return summary.updated(pixels=self.pixels) if self.pixels.as_options() else summary
 

@@ -13,7 +13,7 @@ from reap_ray.common.progress import Progress
 from reap_ray.data.image_set import REPACK, ImageSet, PackDetails, Skipped
 from reap_ray.runs.data_summary import PixelMapping
 
-FORMAT = 2
+FORMAT = 3
 MANIFEST = "reap-pack.json"
 INDEX = "reap-index.parquet"
 _IMAGES_AT_ONCE = 256

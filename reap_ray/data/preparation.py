@@ -7,9 +7,9 @@ from reap_ray.common.location import Location
 from reap_ray.common.progress import log
 from reap_ray.config.benchmark import PUBLISHED_COUNTS
 from reap_ray.data.image_set import ImageSet
-from reap_ray.data.layouts.splits import SeveralSplitsError
+from reap_ray.data.layouts.questions import Question
 from reap_ray.data.mini_imagenet import CLASS_LISTS
-from reap_ray.data.opening import open_images
+from reap_ray.data.opening import Opener
 from reap_ray.data.packing import claim_pack, write_pack
 
 NAMES = ("miniImageNet", "ChestX", "ISIC", "EuroSAT", "CropDiseases")
@@ -31,7 +31,7 @@ def prepare(
     if name == "miniImageNet":
         parts = _mini_imagenet(path, bad_images)
     else:
-        parts = {name: open_images(path, bad_images=bad_images)}
+        parts = {name: _open(path, bad_images, "::split=train" if name == "CropDiseases" else "")}
     for part, images in parts.items():
         classes, sizes = PUBLISHED_COUNTS[part]
         if len(images.counts) != classes or len(images) not in sizes:
@@ -47,17 +47,20 @@ def prepare(
     return [root / part for part in parts]
 
 
+def _open(path: str, bad_images: Literal["stop", "skip"], answer: str) -> ImageSet:
+    """`answer` is the benchmark's, in case the download has splits."""
+    opener = Opener(bad_images=bad_images)
+    try:
+        return opener.open(path)
+    except Question as question:
+        if answer not in map(str.lower, question.choices):
+            raise
+    return opener.open(path + answer)
+
+
 def _mini_imagenet(path: str, bad_images: Literal["stop", "skip"]) -> dict[str, ImageSet]:
     """The class list decides the split, since some copies split all 100 classes by image."""
-    try:
-        pieces = [open_images(path, bad_images=bad_images)]
-    except SeveralSplitsError as error:
-        if not error.splits:
-            raise
-        pieces = [
-            open_images(f"{path}::split={split}", bad_images=bad_images) for split in error.splits
-        ]
-    whole = ImageSet.joined(pieces)
+    whole = _open(path, bad_images, "::split=all")
     parts = {}
     for split in ("base", "val"):
         present = [name for name in CLASS_LISTS[f"mini-{split}"] if name in whole.counts]

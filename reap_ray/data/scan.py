@@ -3,12 +3,12 @@
 import os
 import time
 import zlib
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
-import numpy as np
 import pyarrow as pa
 from PIL import Image
 
@@ -16,15 +16,15 @@ from reap_ray.common.errors import DamagedFileError, name_some
 from reap_ray.common.keys import content_key
 from reap_ray.common.location import Location
 from reap_ray.common.progress import Progress, log
-from reap_ray.data.decoding import read_pixels, upright_rgb
+from reap_ray.data.decoding import read_pixels, upright_rgb, visible_rgb
 from reap_ray.data.image_set import SCHEMA, Skipped, pixel_digest
 from reap_ray.data.layouts.listing import Record
-from reap_ray.data.pixels.ranges import Extent, common_range, extent_of
+from reap_ray.data.pixels.ranges import Extent, common_range, depth_factor, extent_of
 from reap_ray.data.pixels.raster import BadImageError, Raster
 from reap_ray.data.store_reader import READS_AT_ONCE, StoreReader
 from reap_ray.runs.data_summary import PixelMapping
 
-_VERSION = 2
+_VERSION = 3
 _CHUNK = 512
 _SAVE_SECONDS = 5
 _FLAT_BELOW = 12  # levels of 255
@@ -43,9 +43,9 @@ class _Finding(NamedTuple):
     width: int = 0
     height: int = 0
     contrast: int = 0
-    has_more_pages: bool = False
     extent: list[float] | None = None
     """Of a deep image, as an Extent."""
+    bits: int | None = None
     scaled_by: str | None = None
     """The mapping under which a deep image got its digest."""
     problem: str | None = None
@@ -53,18 +53,25 @@ class _Finding(NamedTuple):
 
 
 def scan(
-    records: list[Record], origin: Location, cache: Location, pixels: PixelMapping, fit_range: bool
+    records: list[Record],
+    origin: Location,
+    cache: Location,
+    pixels: PixelMapping,
+    *,
+    fit_range: bool,
+    keep_blank: bool,
 ) -> Scan:
     """With `fit_range`, deep images are read twice: for their common range, and then with it."""
-    key = content_key(_VERSION, str(origin), pixels.bands, pixels.first_release)
-    findings = _Findings(cache / "scans" / f"{key}.parquet", origin)
+    key = content_key(
+        _VERSION, str(origin), pixels.bands, pixels.edition, pixels.windows, keep_blank
+    )
+    findings = _Findings(cache / "scans" / f"{key}.parquet", origin, keep_blank)
     findings.examine([record for record in records if record not in findings], pixels, fit_range)
-    deep = {record: extent for record in records if (extent := findings[record].extent)}
-    if deep and fit_range:
-        extents = [Extent(low, high, bool(widened)) for low, high, widened in deep.values()]
-        pixels = pixels.updated(range=tuple(map(float, common_range(extents))))
-    options = pixels.as_options()
-    findings.examine([each for each in deep if findings[each].scaled_by != options], pixels, False)
+    scaled = [record for record in records if findings[record].extent]
+    if scaled and fit_range:
+        pixels = _with_range(pixels, [findings[record] for record in scaled])
+    stale = [record for record in scaled if findings[record].scaled_by != pixels.key]
+    findings.examine(stale, pixels, False)
     findings.save()
 
     rows, bad, good = [], [], []
@@ -75,15 +82,26 @@ def scan(
         else:
             good.append((record.name, finding))
             rows.append({**record._asdict(), **finding._asdict(), "file": record.location.path})
-    return Scan(
-        pa.Table.from_pylist(rows, SCHEMA), bad, pixels, bool(deep), _warnings(good, pixels)
-    )
+    table = pa.Table.from_pylist(rows, SCHEMA)
+    return Scan(table, bad, pixels, bool(scaled), _warnings(good, pixels))
+
+
+def _with_range(pixels: PixelMapping, found: list[_Finding]) -> PixelMapping:
+    bits = max((each.bits for each in found if each.bits), default=None)
+    extents = []
+    for finding in found:
+        *values, widened = finding.extent or []
+        low, high, middle = (value * depth_factor(finding.bits, bits) for value in values)
+        extents.append(Extent(low, high, middle, bool(widened)))
+    pixels = pixels.updated(range=tuple(map(float, common_range(extents))))
+    return pixels.updated(bits=bits) if bits else pixels
 
 
 class _Findings:
     """Kept between runs, so that unchanged good files are not read again."""
 
-    def __init__(self, file: Location, origin: Location) -> None:
+    def __init__(self, file: Location, origin: Location, keep_blank: bool) -> None:
+        self._to_rgb = upright_rgb if keep_blank else visible_rgb
         self._file, self._origin, self._changed = file, origin, False
         self._known: dict[str, _Finding] = {}
         self._save_at = time.monotonic() + _SAVE_SECONDS
@@ -102,7 +120,13 @@ class _Findings:
 
     def examine(self, records: list[Record], pixels: PixelMapping, only_measure: bool) -> None:
         progress = Progress(f"Checking images in {self._origin.name}", len(records))
-        examine = partial(_examine, reader=StoreReader(), pixels=pixels, only_measure=only_measure)
+        examine = partial(
+            _examine,
+            reader=StoreReader(),
+            to_rgb=self._to_rgb,
+            pixels=pixels,
+            only_measure=only_measure,
+        )
         threads = min(32, os.cpu_count() or 1) if self._origin.is_local else READS_AT_ONCE
         with ThreadPoolExecutor(threads) as pool:
             for start in range(0, len(records), _CHUNK):
@@ -130,32 +154,33 @@ def _identity(record: Record) -> str:
 
 
 def _examine(
-    record: Record, reader: StoreReader, pixels: PixelMapping, only_measure: bool
+    record: Record,
+    reader: StoreReader,
+    to_rgb: Callable[[Image.Image | Raster, PixelMapping], Image.Image],
+    pixels: PixelMapping,
+    only_measure: bool,
 ) -> _Finding:
-    """`only_measure` leaves a deep image without a digest."""
+    """`only_measure` leaves an image that needs the set's range without a digest."""
+    found = _Finding()
     try:
         data = reader.read(record.location, record.offset, record.length)
         read = read_pixels(data, pixels)
+        if isinstance(read, Raster) and read.needs_range:
+            found = _Finding(extent=list(map(float, extent_of(read.values))), bits=read.bits)
+            if only_measure:
+                return found
+        image = to_rgb(read, pixels)
     except FileNotFoundError:
         return _Finding(problem="missing")
     except (BadImageError, PermissionError) as error:
         return _Finding(problem=str(error))
-    extent = None
-    if isinstance(read, Raster) and read.values.dtype != np.uint8:
-        extent = [float(value) for value in extent_of(read.values)]
-        if only_measure:
-            return _Finding(extent=extent)
-    image = upright_rgb(read, pixels)
-    return _Finding(
+    return found._replace(
         digest=pixel_digest(image),
         crc32=zlib.crc32(data),
         width=image.width,
         height=image.height,
         contrast=_contrast(image),
-        has_more_pages=getattr(read, "format", "") == "TIFF"
-        and getattr(read, "is_animated", False),
-        extent=extent,
-        scaled_by=pixels.as_options(),
+        scaled_by=pixels.key,
     )
 
 
@@ -165,27 +190,15 @@ def _contrast(image: Image.Image) -> int:
 
 
 def _warnings(good: list[tuple[str, _Finding]], pixels: PixelMapping) -> list[str]:
-    warnings = []
     flat = [name for name, found in good if found.contrast < _FLAT_BELOW]
-    # Calm water is flat by nature; these held detail that the range wiped out.
-    wiped = [
-        name
-        for name, found in good
-        if found.extent and found.contrast <= 1 and found.extent[0] < found.extent[1]
+    if len(flat) <= len(good) / 2:  # calm water is flat by nature
+        return []
+    fix = (
+        f"They were scaled by {pixels.as_options()}; set another ::range=LOW:HIGH."
+        if pixels.range
+        else "Look at them with `reap data inspect --sheet`; are they masks, or badly exported?"
+    )
+    return [
+        f"{len(flat)} of {len(good)} images are nearly flat, with almost no contrast: "
+        f"{name_some(flat, 3)}. {fix}"
     ]
-    if names := flat if len(flat) > len(good) / 2 else wiped:
-        fix = (
-            f"They were scaled by {pixels.as_options()}; set another ::range=LOW:HIGH."
-            if pixels.range
-            else "Look at them with `reap data inspect --sheet`; are they masks, or badly exported?"
-        )
-        warnings.append(
-            f"{len(names)} of {len(good)} images are nearly flat, with almost no contrast: "
-            f"{name_some(names, 3)}. {fix}"
-        )
-    if stacks := [name for name, found in good if found.has_more_pages]:
-        warnings.append(
-            f"Only the first page of {len(stacks)} TIFF(s) is read: {name_some(stacks, 3)}. "
-            "If the pages are channels or bands, choose them with ::bands=1,2,3."
-        )
-    return warnings

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from reap_ray.common.errors import InputError
 from reap_ray.common.location import Location
-from reap_ray.data.file_types import has_image_extension, is_note, why_unread
+from reap_ray.data.file_types import is_image, is_note, why_unread
 from reap_ray.data.image_set import Skipped
 from reap_ray.data.tree import File, single_file, walk, walk_disk
 
@@ -36,7 +36,7 @@ def find_image_files(name: str) -> Iterator[FoundImage | Skipped]:
     for file in walk_disk(location) if location.is_local else walk(location):
         inner = file.location.path.removeprefix(location.path).lstrip("/")
         path = str(Path(name, inner) if location.is_local else file.location)
-        if has_image_extension(inner):
+        if is_image(file):
             yield FoundImage(path, file)
         else:
             yield Skipped(path, why_unread(inner), damaged=not is_note(inner))

@@ -13,7 +13,8 @@ from reap_ray.common.text import redact
 from reap_ray.config.schema import Job
 from reap_ray.config.source_stage import BackboneConfig
 from reap_ray.data.image_set import ImageSet
-from reap_ray.data.opening import open_images
+from reap_ray.data.opening import Opener
+from reap_ray.data.reopening import open_as_recorded
 from reap_ray.data.shard_cache import ShardCache
 from reap_ray.evaluation.cache_entries import cache_of
 from reap_ray.evaluation.checks import check_target_stage
@@ -22,6 +23,7 @@ from reap_ray.evaluation.shards import Executor
 from reap_ray.kinds.mixing import divided_by_class, find_start, mixed
 from reap_ray.kinds.predict_inputs import PredictInputs
 from reap_ray.methods import check_backbone
+from reap_ray.runs.data_summary import DataSummary
 from reap_ray.runs.description import InputIdentity
 from reap_ray.runs.folder import RunFolder
 from reap_ray.tracking.store import load_any_backbone
@@ -90,6 +92,8 @@ class Inputs:
 class InputLoader:
     """Remembers what it opens. A sweep's trials get it filled, so they download nothing."""
 
+    recorded: dict[str, DataSummary] = field(default_factory=dict)
+    """What the run that is resumed read, by path."""
     _sets: dict[tuple[str, ...], ImageSet] = field(default_factory=dict)
     _backbones: dict[BackboneConfig, Backbone] = field(default_factory=dict)
     _warned: set[str] = field(default_factory=set)
@@ -122,9 +126,9 @@ class InputLoader:
     def _images(self, path: str, job: Job) -> ImageSet:
         key = (path, job.data.root, job.data.bad_images)
         if key not in self._sets:
-            self._sets[key] = open_images(
-                path, root=job.data.root, bad_images=job.data.bad_images, cache=cache_of(job)
-            )
+            recorded = self.recorded.get(redact(path))
+            opener = Opener(job.data.root, job.data.bad_images, cache_of(job), recorded=recorded)
+            self._sets[key] = open_as_recorded(opener, path)
         if not job.data.cache_gb:
             return self._sets[key]
         return self._sets[key].cached_in(ShardCache(job.data.cache_dir, job.data.cache_gb))

@@ -73,7 +73,7 @@ def preflight(job: Job, platform: Platform, fresh: bool = False) -> PreparedJob:
         resuming.require_same_recipe(job, run)
     resources = None if resumes and _is_finished(job, run) else platform.plan(job, jobs, plugins)
 
-    loader = InputLoader()
+    loader = InputLoader(run.description.data if resumes else {})
     trials = [(each, loader.load(each, scores_validation(job, each))) for each in jobs]
     if resources is None and any(inputs.are_renamed_since(run) for _, inputs in trials):
         log.info("Classes or images were renamed, so the results are written again.")

@@ -164,9 +164,8 @@ def test_a_damaged_support_file_blocks_only_what_needs_it(made):
 
 def test_predictions_read_back_as_labels(weights):
     names = ["'=x", "+ve", "-1", "=SUM(1)", "line\r", "two\rlines"]
-    made = adapt(
-        write_unseen(Path("support"), dict(zip(names, range(6), strict=True)), 2, 30), weights
-    )
+    write_unseen(Path("support"), dict(zip(names, range(6), strict=True)), 2, 30)
+    made = adapt("support::level=1", weights)
     made.save("c")
     for label, name in enumerate(["-a", "=b", "c\rd", "@e", 'f,"g"', "'+h"]):
         write(Path(f"{name}.png"), picture(label, 70, noise=30))

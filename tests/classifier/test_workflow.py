@@ -97,7 +97,7 @@ def test_a_test_set_may_lack_classes_have_others_and_spell_them_otherwise(made):
 
 def test_the_page_shows_the_worst_mistakes_and_keeps_names_as_text(weights):
     write_classes(Path("support"), [1, 2], 3).joinpath("class01").rename("support/<i>&{{x}}")
-    adapt("support", weights).save("c")
+    adapt("support::level=1", weights).save("c")
     write_unseen(Path("test"), {"<i>&{{x}}": 1, "class02": 2}, noise=30)
     write(Path('test/class02/"><script>.png'), picture(1, 70, noise=30))
     assert "Accuracy: 92.3% (95% interval 66.7 to 98.6) on 13" in invoke("score", "c", "test")

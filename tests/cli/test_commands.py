@@ -61,7 +61,7 @@ def test_adapt_predict_and_export(tmp_path, world, monkeypatch):
     write_classes(tmp_path / "support", [1, 2], 3).joinpath("class01").rename("support/=1+1")
     weights = world / "tiny.safetensors"
     assert "leave-one-out accuracy" in invoke(
-        "adapt", "support", "--weights", weights, "--out", "c"
+        "adapt", "support::level=1", "--weights", weights, "--out", "c"
     )
     write(tmp_path / "@new" / 'a, "b".png', picture(1, 0))
     rows = list(csv.reader(io.StringIO(invoke("predict", "c", "@new"))))

@@ -1,11 +1,13 @@
 import json
+import re
 
-import openpyxl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 from reap_ray import InputError, open_images
+from reap_ray.data.opening import Opener
+from tests.data.asking import choices, labels_of
 from tests.support import encoded, picture, write
 
 NAMES = ["ant", "ant", "ant", "bee", "bee", "bee"]
@@ -26,20 +28,14 @@ def sheet(header, row, names=NAMES):
     return "\n".join([header, *lines] if header else lines) + "\n"
 
 
-def labels_of(images):
-    """In the order of the files' names."""
-    rows = sorted(images.table.to_pylist(), key=lambda row: row["file"].rsplit("/", 1)[-1])
-    return [row["class_name"] for row in rows]
-
-
 @pytest.mark.parametrize(
     ("file", "text", "options"),
     [
         ("l.csv", sheet("scan,finding", "{n},{name}"), ""),
-        ("l.csv", sheet("Bild;Art;Gewicht", "{n}.png;{name};0,{row}5"), ""),
+        ("l.csv", sheet("Bild;Art;Gewicht", "{n}.png;{name};0,{row}5"), "::label=Art"),
         ("l.csv", sheet("id,where,label", "{row},pics/{n}.png,{name}"), ""),
         ("l.csv", sheet(",photo,kind", "{odd}{n},{n},{name}"), ""),
-        ("l.csv", sheet("photo,kind_id,kind,width", "00{n},{bee},{name},3{odd}"), ""),
+        ("l.csv", sheet("photo,kind_id,kind,patient_id", "00{n},{bee},{name},3{odd}"), ""),
         ("l.csv", sheet("photo,mask,kind", "{n}.png,{row}.png,{name}"), ""),
         ("l.csv", sheet("photo,kind", "C:\\old\\pics\\{n}.PNG,{name}"), ""),
         ("l.csv", "Survey, 2026\n\n" + sheet("photo,kind", "{n}.png,{name},,"), ""),
@@ -48,7 +44,7 @@ def labels_of(images):
         ("l.csv", sheet("photo, ant, bee, cow", "{n}.png, {ant}.0, {bee}, 0"), ""),
         ("l.csv", sheet("photo,ant,bee,blurred", "{n}.png,{ant},{bee},{odd}"), "::label=ant,bee"),
         ("l.csv", sheet("photo,kind,site", "{n}.png,{name},s{odd}"), "::label=Kind"),
-        ("l.csv", sheet("a,b,kind", "{row},{n},{name}"), "::path=b"),
+        ("l.csv", sheet("a,b,kind", "{row},{n},{name}"), "::path=b::label=3"),
         ("l.csv", sheet("photo,kind,set", "{n}.png,{name},train") + "9.png,x,val", "::split=train"),
         ("l.csv", sheet("photo,kind,is_valid", "{n}.png,{name},{odd}"), "::split=all"),
         ("l.txt", sheet("", "pics/{n}.png {name}"), ""),
@@ -75,59 +71,90 @@ def test_spaces_in_a_lists_paths_and_labels(tmp_path):
     assert open_images(tmp_path).counts == {"red ant": 3, "red bee": 3}
 
 
-def test_a_workbook(tmp_path):
-    book = openpyxl.Workbook()
-    for row in [("photo", "kind"), *enumerate(NAMES)]:
-        book.active.append(row)
-    book.save(place(tmp_path) / "labels.xlsx")
-    assert labels_of(open_images(tmp_path)) == NAMES
-
-
 GOOD = sheet("photo,kind", "{n}.png,{name}")
 
 
 @pytest.mark.parametrize(
     ("text", "options", "message"),
     [
-        (sheet("photo,kind,site", "{n}.png,{name},s{odd}"), "", "kind, site could each.*::label="),
-        (sheet("photo,caption", "{n}.png,a view {n}"), "", "no column looks like the label"),
-        (sheet("image,target", "{n}.png,0.{row}7"), "", "no column looks like the label"),
-        (sheet("a,b,kind", "{row},{n},{name}"), "", "a or b could name.*::path=a"),
+        (sheet("photo,caption", "{n}.png,a view {n}"), "", "l.csv has no labels.*::label="),
+        (sheet("image,target", "{n}.png,0.{row}7"), "", "l.csv has no labels.*::label="),
         (sheet("photo,kind", "x{n},{name}"), "", "No column of l.csv.*photo.*kind.*::path="),
-        (sheet("photo,kind,split", "{n}.png,{name},{odd}"), "", "several splits: found 0, 1"),
-        (sheet("image,label,label", "{n}.png,{name},{odd}"), "", "'label' twice"),
+        (sheet("image,label,label", "{n}.png,{name},{odd}"), "::label=label", "'label' twice"),
         (GOOD, "::label=knd", "Did you mean 'kind'"),
-        (GOOD, "::split=train", "no splits"),
+        (GOOD, "::split=train", "no split 'train'"),
         (GOOD, "::encoding=klingon", "Unknown ::encoding"),
-        (GOOD.replace("0.png,ant", "0.png,ant,bee"), "", r"0.png: .*extra cells \(bee\)"),
+        (GOOD.replace("0.png,ant", "0.png,ant,bee"), "", r"0.png: .*extra cells in l.csv \(bee\)"),
         (GOOD.replace("0.png,ant", "0.png,ant;cow"), "", "0.png: several labels"),
         (GOOD.replace("0.png,ant", '0.png,"ant, bee"'), "", "0.png: several labels"),
         (GOOD.replace("4.png,bee", '4.png,"bee'), "", "unclosed quote"),
         (GOOD.replace("0.png,ant", "lost.png,ant"), "", "lost.png: missing"),
         (sheet("p,ant,bee", "{n}.png,{ant},{bee}").replace("1,0", "1,1", 1), "", r"ant\|bee"),
     ],
-    ids=range(16),
+    ids=range(13),
 )
 def test_doubtful_tables_are_refused(tmp_path, text, options, message):
     write(place(tmp_path) / "l.csv", text)
     with pytest.raises(InputError, match=message):
-        open_images(f"{tmp_path}{options}")
+        Opener().open(f"{tmp_path}{options}")
 
 
 @pytest.mark.parametrize(
-    ("odd_one", "warning"),
+    ("text", "offered"),
     [
-        ("Ant", "'Ant' (1) and 'ant' (2)"),
-        ("a\N{NO-BREAK SPACE}nt", "differ only in case, spaces"),
-        ("<b>ant</b>", "differ only"),
-        ("ant\0", "differ only"),
-        ("ant bee", "several labels"),
-        ("#N/A", "no label"),
+        (sheet("photo,kind,site", "{n}.png,{name},s{odd}"), "::label=kind ::label=site"),
+        (sheet("photo,class,kind", "{n}.png,c{odd},{name}"), "::label=class ::label=kind"),
+        (sheet("photo,kind,site", "{n}.png,k{n},s{odd}"), "::label=kind ::label=site"),
+        (sheet("photo,kind_id,site", "{n}.png,{row},s{odd}"), "::label=kind_id ::label=site"),
+        (sheet("photo,kind,site", "{n}.png,ant,s{odd}"), "::label=kind ::label=site"),
+        (
+            sheet("p,kind,site", "{n}.png,{name},s{odd}", ["a", *[""] * 5]),
+            "::label=kind ::label=site",
+        ),
+        (sheet("p,label,new label", "{n}.png,{name},ant"), "::label=label|::label=new label"),
+        (
+            sheet("p,sick,blurred", "{n}.png,{ant},{odd}"),
+            "::label=sick,blurred ::label=sick ::label=blurred",
+        ),
+        (sheet("a,b,kind", "{row},{n},{name}"), "::path=a ::path=b"),
+        (sheet("p,kind,split", "{n}.png,{name},{odd}"), "::split=0 ::split=1 ::split=all"),
+        (GOOD.replace("ant", "-1", 1), "::unlabelled=-1 ::keep=-1"),
+        (GOOD.replace("ant", "#N/A", 1), "::unlabelled=#N/A ::keep=#N/A"),
+        (GOOD.replace("ant", "ant+bee", 1), "::unlabelled=ant+bee ::keep=ant+bee"),
+        (GOOD.replace("ant", "<b>ant</b>", 1), "::keep=<b>ant</b>"),
+        (sheet("p,kind", "{n}.png,{name}", ["1.0", *"11222"]), "::keep=1.0"),
     ],
+    ids=range(15),
 )
-def test_odd_labels_get_a_warning(tmp_path, caplog, odd_one, warning):
+def test_tables_with_several_readings_ask(tmp_path, text, offered):
+    write(place(tmp_path) / "l.csv", text)
+    assert choices(tmp_path) == offered.split("|" if "|" in offered else " ")
+
+
+def test_an_unknown_split_asks(tmp_path):
+    splits = ["train", "Training", "trian", "train", "", "test"]
+    rows = (
+        f"{n}.png,{name},{split}" for n, (name, split) in enumerate(zip(NAMES, splits, strict=True))
+    )
+    write(place(tmp_path) / "l.csv", "\n".join(["photo,kind,set", *rows]))
+    path = f"{tmp_path}::split=train"
+    assert choices(path) == ["::split=train,trian", "::split=train,blank", "::ignore=trian,blank"]
+    assert len(open_images(f"{path}::ignore=trian,blank")) == 3
+    assert len(open_images(f"{path},trian::ignore=blank")) == 4
+
+
+def test_a_table_that_lists_the_folders_of_two_splits_asks(tmp_path):
+    for n in range(6):
+        write(tmp_path / ("train", "test")[n % 2] / f"{n}.png", picture(0, n, size=8))
+    write(tmp_path / "l.csv", GOOD)
+    assert choices(tmp_path) == ["::split=test", "::split=train", "::split=all"]
+    assert labels_of(open_images(f"{tmp_path}::split=test")) == NAMES[1::2]
+
+
+@pytest.mark.parametrize("odd_one", ["Ant", "a\N{NO-BREAK SPACE}nt", "ant\0"])
+def test_a_label_in_another_case_or_spacing_joins_its_class(tmp_path, caplog, odd_one):
     write(place(tmp_path) / "l.csv", GOOD.replace("ant", odd_one, 1))
-    assert open_images(tmp_path).counts[odd_one] == 1 and warning in caplog.text
+    assert labels_of(open_images(tmp_path)) == NAMES and repr(odd_one) in caplog.text
 
 
 @pytest.mark.parametrize(("encoding", "names"), [("gbk", "蚂蚁 蜜蜂"), ("cp1251", "муравей пчела")])
@@ -138,6 +165,15 @@ def test_other_encodings_are_named_and_never_guessed(tmp_path, encoding, names):
     with pytest.raises(InputError, match=r"UTF-8.*::encoding="):
         open_images(tmp_path)
     assert open_images(f"{tmp_path}/labels.csv::encoding={encoding}").counts == {ant: 3, bee: 3}
+
+
+def test_valid_utf_8_is_never_read_as_western(tmp_path):
+    rows = [
+        f"/old/home/data/raw/{n}.png,0.{n}88,{'background' if n % 5 == 0 else '猫'},1,"
+        for n in range(6)
+    ]
+    write(place(tmp_path) / "l.csv", "\r\n".join(["image_id,score,label,project,notes", *rows]))
+    assert open_images(tmp_path).classes == ["background", "猫"]
 
 
 def test_western_text_is_read_and_logged(tmp_path, caplog):
@@ -158,8 +194,7 @@ def test_a_kaggle_download_whose_splits_number_their_files_alike(tmp_path):
 def test_a_label_file_in_each_split(tmp_path):
     for shade, split in enumerate(["train", "valid"]):
         write(place(tmp_path / split, "{n}.png", shade) / "_classes.csv", GOOD)
-    with pytest.raises(InputError, match="found train, val"):
-        open_images(tmp_path)
+    assert choices(tmp_path) == ["::split=train", "::split=val", "::split=all"]
     assert open_images(f"{tmp_path}::split=valid").label_source.startswith("valid/")
     (tmp_path / "valid/0.png").unlink()
     with pytest.raises(InputError, match=r"0\.png: missing"):
@@ -170,41 +205,61 @@ def test_class_folders_in_one_split_and_a_label_file_in_the_other(tmp_path):
     place(place(tmp_path, "train/{name}/images/t{n}.png", 1), "val/images/{n}.png")
     write(tmp_path / "train/ant/ant_boxes.txt", "t0.png\t0\t1\t2\t3\nt1.png\t0\t2\t2\t3")
     write(tmp_path / "val/val_annotations.txt", sheet("", "{n}.png\t{name}\t0\t0\t9\t{odd}"))
-    with pytest.raises(InputError, match="several splits: found train, val"):
-        open_images(tmp_path)
+    assert {"::split=train", "::split=val"} <= set(choices(tmp_path))
     for split, layout in (("train", "folders"), ("val", "csv")):
         images = open_images(f"{tmp_path}::split={split}")
         assert (labels_of(images), images.layout, images.warnings) == (NAMES, layout, ())
 
 
 @pytest.mark.parametrize(
-    ("file", "text", "labels", "warning"),
+    ("file", "text"),
     [
-        ("train.txt", sheet("", "{name}/{n}.png {bee}"), NAMES, None),
-        ("images.txt", sheet("", "{row} {name}/{n}.png"), NAMES, None),
-        ("notes.csv", sheet("photo,camera", "{n}.png,c{odd}"), NAMES, "folders were used"),
-        ("l.csv", sheet("image,label", "{n}.png,{name}", NAMES[::-1]), NAMES[::-1], "disagree"),
-        ("labels.csv", sheet("photo,kind", "{n}.png,{odd}"), list("010101"), "disagree"),
-        ("l.csv", sheet("path,label,confidence", "{n}.png,ant,0.9"), NAMES, "reap predict"),
-        ("l.csv", sheet("photo,kind", "x{n},{name}"), NAMES, "No column of l.csv"),
-        ("classes.csv", "id,label\n0,ant\n3,bee", NAMES, None),
-        ("labels.txt", "Ant\nBee", NAMES, None),
+        ("l.csv", GOOD),
+        ("train.txt", sheet("", "{name}/{n}.png {bee}")),
+        ("images.txt", sheet("", "{row} {name}/{n}.png")),
+        ("metadata.csv", sheet("file_name,text", "{name}/{n}.png,view {n}")),
+        ("classes.csv", "id,label\n0,ant\n3,bee"),
+        ("labels.txt", "Ant\nBee"),
+        ("results.csv", "epoch,loss\n70,0.5\n71,0.4"),
+        ("settings.json", "{broken"),
     ],
-    ids=range(9),
+    ids=range(8),
 )
-def test_a_table_beside_class_folders(tmp_path, file, text, labels, warning):
+def test_a_table_that_agrees_with_the_class_folders_or_has_no_classes(tmp_path, file, text):
     write(place(tmp_path, "{name}/{n}.png") / file, text)
     images = open_images(tmp_path)
-    assert labels_of(images) == labels
-    assert warning in images.warnings[0] if warning else images.warnings == ()
+    assert (labels_of(images), images.warnings) == (NAMES, ())
+
+
+@pytest.mark.parametrize(
+    ("file", "text"),
+    [
+        ("notes.csv", sheet("photo,camera", "{n}.png,c{odd}")),
+        ("l.csv", sheet("photo,folder,kind", "{n}.png,{name},k{odd}")),
+        ("l.csv", sheet("image,label", "{n}.png,{name}", NAMES[::-1])),
+        ("l.csv", sheet("path,label,confidence", "{n}.png,ant,0.9")),
+        ("review.csv", sheet("path,label", "{n}.png,{name}", NAMES[:4])),
+        ("l.csv", sheet("photo,kind", "x{n},{name}")),
+        ("l.xls", "binary"),
+        ("l.json", '{"0.png": "ant", "1.png": '),
+        ("via.json", json.dumps({"files": {"of": {"a": "0.png", "b": "1.png"}}, "version": 2})),
+        ("cvat.xml", '<image name="ant/0.png"/><image name="ant/1.png"/>'),
+    ],
+    ids=range(10),
+)
+def test_a_table_that_differs_from_the_class_folders_asks(tmp_path, file, text):
+    write(place(tmp_path, "{name}/{n}.png") / file, text)
+    assert choices(tmp_path) == [f"::table={file}", "::layout=folders"]
+    assert labels_of(open_images(f"{tmp_path}::layout=folders")) == NAMES
 
 
 def test_competing_label_files_and_unlisted_images_are_named(tmp_path):
     write(place(tmp_path) / "first.csv", GOOD.replace("5.png,bee", ""))
-    assert "not listed in first.csv: pics/5.png" in open_images(tmp_path).warnings[0]
+    assert re.search("not in first.csv.*pics/5.png", open_images(tmp_path).warnings[0])
     write(tmp_path / "second.csv", GOOD)
-    with pytest.raises(InputError, match=r"first\.csv, second\.csv"):
-        open_images(tmp_path)
+    assert choices(tmp_path) == ["::table=first.csv", "::table=second.csv"]
+    write(tmp_path / "first.csv", GOOD)
+    assert labels_of(open_images(tmp_path)) == NAMES
 
 
 def test_easyset_lists_start_from_the_projects_folder(tmp_path):
@@ -213,15 +268,14 @@ def test_easyset_lists_start_from_the_projects_folder(tmp_path):
     write(folder / "val.json", json.dumps({"class_names": ["B", "A"], "class_roots": roots}))
     assert labels_of(open_images(folder / "val.json")) == list("AAABBB")
     write(folder / "val.json", json.dumps({"class_names": ["C"], "class_roots": ["images/cow"]}))
-    with pytest.raises(InputError, match="images/cow: no images there"):
+    with pytest.raises(InputError, match="images/cow: missing"):
         open_images(folder / "val.json")
 
 
 def test_parquet_columns(tmp_path):
-    columns = {"jpg": [encoded(picture(0, n)) for n in range(6)], "kind": NAMES, "n": range(6)}
+    columns = {"jpg": [encoded(picture(0, n)) for n in range(6)], "kind": NAMES, "id": range(6)}
     pq.write_table(pa.table(columns), tmp_path / "train.parquet")
     assert open_images(tmp_path).counts == {"ant": 3, "bee": 3}
     pq.write_table(pa.table(columns | {"site": list("xyxyxy")}), tmp_path / "train.parquet")
-    with pytest.raises(InputError, match=r"jpg, kind, n, site.*::label="):
-        open_images(tmp_path)
+    assert choices(tmp_path) == ["::label=kind", "::label=site"]
     assert open_images(f"{tmp_path}::label=site").counts == {"x": 3, "y": 3}

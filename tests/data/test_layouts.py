@@ -5,7 +5,11 @@ import pyarrow.parquet as pq
 import pytest
 
 from reap_ray import InputError, open_images
+from reap_ray.common.location import Location
 from reap_ray.data.mini_imagenet import CLASS_LISTS
+from reap_ray.data.opening import Opener
+from reap_ray.data.preparation import prepare
+from tests.data.asking import choices
 from tests.support import SHARED, encoded, needs_samples, picture, reap, write
 
 ITEMS = [
@@ -47,8 +51,7 @@ def test_class_folders_at_any_depth(tmp_path, clean, pattern):
 )
 def test_splits_are_never_classes(tmp_path, clean, chosen, other):
     folder = place(place(tmp_path / "d", chosen), other)
-    with pytest.raises(InputError, match=r"several splits.*::split="):
-        open_images(folder)
+    assert "::split=train" in choices(folder)
     with pytest.raises(InputError, match="no split 'dev'"):
         open_images(f"{folder}::split=dev")
     assert_same(f"{folder}::split=train", clean, "folders")
@@ -56,19 +59,14 @@ def test_splits_are_never_classes(tmp_path, clean, chosen, other):
 
 def test_versions_of_one_set_are_not_classes(tmp_path):
     folder = place(place(tmp_path, "color/{name}/{stem}.png"), "grayscale/{name}/{stem}.png")
-    with pytest.raises(InputError, match="color, grayscale"):
-        open_images(folder)
-
-
-def test_a_class_may_be_called_test(tmp_path):
-    write(place(tmp_path, "{name}/{stem}.png") / "test" / "1.png", picture(3, 0))
-    assert open_images(tmp_path).classes == ["ant", "bee", "test"]
+    assert {"::split=color", "::split=grayscale"} <= set(choices(folder))
 
 
 def test_crop_diseases_takes_its_train_split(tmp_path):
     place(tmp_path, "dataset/train/Apple___{name}/{stem}.JPG")
     write(tmp_path / "dataset/test/Apple___ant/1.JPG", picture(5, 0))
-    assert open_images(tmp_path).counts == {"Apple___ant": 2, "Apple___bee": 2}
+    (pack,) = prepare("CropDiseases", f"{tmp_path}/dataset", Location.of(tmp_path), "stop", True)
+    assert open_images(pack.path).counts == {"Apple___ant": 2, "Apple___bee": 2}
 
 
 @pytest.mark.parametrize(
@@ -99,9 +97,10 @@ def test_isic_one_hot(tmp_path, labels):
         open_images(tmp_path).counts == open_images(tmp_path / labels).counts == {"MEL": 1, "NV": 1}
     )
     write(tmp_path / labels, ONE_HOT + "I_2,0,0,0,0,0,0,0")
-    with pytest.raises(InputError, match="I_2: no classes are marked"):
+    assert open_images(tmp_path).labels.tolist() == [-1, 0, 1]
+    write(tmp_path / labels, ONE_HOT + "I_2,1,1,0,0,0,0,0")
+    with pytest.raises(InputError, match=r"I_2.jpg: several labels"):
         open_images(tmp_path)
-    assert open_images(tmp_path, bad_images="skip").counts == {"MEL": 1, "NV": 1}
 
 
 def test_ham10000(tmp_path):
@@ -138,9 +137,10 @@ def test_csv_as_spreadsheets_save_it(tmp_path, clean, text):
 def test_mini_imagenet_csvs_are_splits(tmp_path, clean):
     folder = place(tmp_path / "d", "images/{stem}.png")
     write(folder / "train.csv", SHEET)
-    write(folder / "val.csv", "filename,label\nant0.png,x")
-    with pytest.raises(InputError, match="train, val"):
-        open_images(folder)
+    write(folder / "val.csv", "filename,label\nnew.png,x")
+    write(folder / "images/new.png", picture(9, 9))
+    assert open_images(f"{folder}::split=all").counts == COUNTS | {"x": 1}
+    assert choices(folder) == ["::split=train", "::split=val", "::split=all"]
     assert_same(f"{folder}::split=train", clean, "csv")
     assert_same(folder / "train.csv", clean, "csv")
 
@@ -150,7 +150,7 @@ def test_a_missing_image_is_not_replaced_by_its_namesake(tmp_path):
     (tmp_path / "ant" / "1.png").unlink()
     write(tmp_path / "l.csv", "path,label\n/old/ant/0.png,a\n/old/ant/1.png,a\n/old/bee/0.png,b")
     with pytest.raises(InputError, match=r"/old/ant/1\.png: missing"):
-        open_images(tmp_path)
+        open_images(tmp_path / "l.csv")
 
 
 def test_conflicting_labels_are_reported(tmp_path):
@@ -189,8 +189,7 @@ def write_hub_set(folder):
 
 
 def test_hugging_face_parquet(tmp_path, clean):
-    with pytest.raises(InputError, match="test, train"):
-        open_images(write_hub_set(tmp_path / "d"))
+    assert choices(write_hub_set(tmp_path / "d"))[:2] == ["::split=test", "::split=train"]
     assert_same(f"{tmp_path / 'd'}::split=train", clean, "parquet")
 
 
@@ -206,7 +205,7 @@ def test_hf_uri_through_the_hubs_own_cache(tmp_path, clean):
 def test_the_layout_can_be_forced(tmp_path, clean):
     folder = place(tmp_path / "d", "{name}/{stem}.png")
     write(folder / "l.csv", "path,label\nant/ant0.png,other")
-    assert open_images(folder).counts == {"other": 1}
+    assert open_images(f"{folder}::layout=csv").counts == {"other": 1}
     assert_same(f"{folder}::layout=folders", clean, "folders")
 
 
@@ -228,7 +227,7 @@ def test_class_filters(tmp_path):
 def test_folders_without_labelled_images(tmp_path, file, message):
     write(tmp_path / file, picture(0, 0))
     with pytest.raises(InputError, match=message):
-        open_images(tmp_path)
+        Opener().open(tmp_path)
 
 
 @needs_samples

@@ -5,42 +5,16 @@ import sys
 import imagecodecs
 import numpy as np
 import pillow_heif
-import pydicom
 import pytest
-import tifffile
 from PIL import Image
 
 from reap_ray import InputError, open_images
 from reap_ray.common.location import Location
 from reap_ray.data.decoding import decode, upright_rgb
 from reap_ray.data.packing import write_pack
-from reap_ray.runs.data_summary import PixelMapping
+from reap_ray.runs.data_summary import NEW_MAPPING
+from tests.data.scans import deep, dicom, scene, tiff
 from tests.support import ROOT, encoded, picture, write
-
-
-def scene(number, bands=3):
-    """8-bit values that reach from black to white."""
-    return np.random.default_rng(number).integers(0, 256, (24, 32, bands), np.uint8)
-
-
-def tiff(values, **options):
-    buffer = io.BytesIO()
-    tifffile.imwrite(buffer, values, **options)
-    return buffer.getvalue()
-
-
-def dicom(values, photometric="MONOCHROME2", **elements):
-    dataset = pydicom.Dataset()
-    dataset.SOPClassUID = pydicom.uid.SecondaryCaptureImageStorage
-    dataset.set_pixel_data(values, photometric, 12)
-    dataset.update(elements)
-    buffer = io.BytesIO()
-    dataset.save_as(buffer, enforce_file_format=True)
-    return buffer.getvalue()
-
-
-def twelve_bit(values):
-    return np.rint(values * (4095 / 255)).astype(np.uint16)
 
 
 def write_set(folder, extension, encode, bands=3):
@@ -61,23 +35,23 @@ def pixels_of(images):
 @pytest.mark.parametrize(
     ("extension", "bands", "encode", "options"),
     [
-        ("png", 1, lambda v: encoded(Image.fromarray(twelve_bit(v))), ""),
-        ("png", 3, lambda v: imagecodecs.png_encode(twelve_bit(v)), ""),
+        ("png", 1, lambda v: encoded(Image.fromarray(deep(v))), ""),
+        ("png", 3, lambda v: imagecodecs.png_encode(deep(v)), ""),
         ("png", 3, lambda v: imagecodecs.png_encode(v.astype(np.uint16) * 257), ""),
         ("png", 1, lambda v: encoded(Image.fromarray(v.astype(np.uint16))), ""),
-        ("pgm", 1, lambda v: encoded(Image.fromarray(twelve_bit(v)), "PPM"), ""),
-        ("jp2", 3, lambda v: imagecodecs.jpeg2k_encode(twelve_bit(v), level=0), ""),
-        ("tif", 3, lambda v: tiff(twelve_bit(v), compression="lzw", byteorder=">"), ""),
+        ("pgm", 1, lambda v: encoded(Image.fromarray(deep(v)), "PPM"), ""),
+        ("jp2", 3, lambda v: imagecodecs.jpeg2k_encode(deep(v), level=0), ""),
+        ("tif", 3, lambda v: tiff(deep(v), compression="lzw", byteorder=">"), ""),
         ("tif", 3, lambda v: tiff(v / 255), ""),
         ("tif", 1, lambda v: tiff(v.astype(np.float32)), ""),
-        ("tif", 3, lambda v: tiff(twelve_bit(v).transpose(2, 0, 1), photometric="minisblack"), ""),
-        ("tif", 3, lambda v: tiff(np.rot90(twelve_bit(v)), extratags=[(274, 3, 1, 6)]), ""),
+        ("tif", 3, lambda v: tiff(deep(v).transpose(2, 0, 1), photometric="minisblack"), ""),
+        ("tif", 3, lambda v: tiff(np.rot90(deep(v)), extratags=[(274, 3, 1, 6)]), ""),
         ("tif", 1, lambda v: tiff(v.astype(np.int16) * 4 - 500), "::range=-500:520"),
         ("tif", 3, lambda v: tiff(thirteen_bands(v), planarconfig="contig"), "::bands=4,3,2"),
         ("tif", 3, lambda v: tiff(thirteen_bands(v / 255).transpose(2, 0, 1)), "::bands=4,3,2"),
         ("png", 3, lambda v: encoded(Image.fromarray(v[..., ::-1])), "::bands=3,2,1"),
-        ("dcm", 1, lambda v: dicom(twelve_bit(v)), ""),
-        ("dcm", 1, lambda v: dicom(4095 - twelve_bit(v), "MONOCHROME1"), ""),
+        ("dcm", 1, lambda v: dicom(deep(v)), ""),
+        ("dcm", 1, lambda v: dicom(4095 - deep(v), "MONOCHROME1"), ""),
         (
             "dcm",
             1,
@@ -88,9 +62,9 @@ def pixels_of(images):
 )
 def test_deep_files_equal_their_8_bit_originals(tmp_path, extension, bands, encode, options):
     clean = write_set(tmp_path / "clean", "png", lambda v: encoded(Image.fromarray(v)), bands)
-    deep = open_images(f"{write_set(tmp_path / 'deep', extension, encode, bands)}{options}")
-    assert (deep.fingerprint, deep.warnings) == (open_images(clean).fingerprint, ())
-    assert all((found == scene(int(n[2]), bands)).all() for n, found in pixels_of(deep).items())
+    read = open_images(f"{write_set(tmp_path / 'deep', extension, encode, bands)}{options}")
+    assert (read.fingerprint, read.warnings) == (open_images(clean).fingerprint, ())
+    assert all((found == scene(int(n[2]), bands)).all() for n, found in pixels_of(read).items())
 
 
 @pytest.mark.parametrize("no_data", [np.nan, np.inf, -9999, -3.4e38, 65535])
@@ -106,38 +80,61 @@ def test_no_data_does_not_set_the_range(tmp_path, no_data, where):
     assert (pixels_of(images)["a/0.tif"][16:] == scene(0, 1)[16:]).all()
 
 
-def test_one_range_keeps_dark_images_dark_and_ignores_a_stray(tmp_path, caplog):
+def test_one_range_keeps_dark_images_dark_and_refuses_a_stray(tmp_path, caplog):
     for n in range(12):
         values = 1000 + scene(n, 1).squeeze().astype(np.uint16) * (1 + n % 2)
         write(tmp_path / ("dark", "bright")[n % 2] / f"{n}.tif", tiff(values))
     write(tmp_path / "bright" / "stray.tif", tiff(30_000 + scene(0, 1).astype(np.uint16) * 99))
-    images = open_images(tmp_path)
+    with pytest.raises(InputError, match=r"stray.tif: .* would blank it"):
+        open_images(tmp_path)
+    images = open_images(tmp_path, bad_images="skip")
     found = pixels_of(images)
     assert images.pixels.range == pytest.approx((1000, 1510), abs=5)
     assert 120 < found["dark/0.tif"].max() < 135 and found["bright/1.tif"].max() == 255
-    assert images.pixels.as_options() in caplog.text and "stray.tif" in images.warnings[0]
-    assert open_images(f"{tmp_path}{images.pixels.as_options()}").fingerprint == images.fingerprint
+    assert images.pixels.as_options() in caplog.text
+    stated = open_images(f"{tmp_path}{images.pixels.as_options()}", bad_images="skip")
+    assert stated.fingerprint == images.fingerprint
+
+
+@pytest.mark.parametrize(("usual", "odd"), [(16, 12), (12, 16), (10, 12)])
+def test_an_image_of_another_depth_is_refused_unless_a_range_is_chosen(tmp_path, usual, odd):
+    for n in range(12):
+        write(
+            tmp_path / "ab"[n % 2] / f"{n}.tif",
+            tiff(deep(scene(n, 1)[..., 0], usual if n else odd)),
+        )
+    with pytest.raises(InputError, match=r"1 bad image.*\n.*0.tif: .*would blank it.*::range="):
+        open_images(tmp_path)
+    assert len(open_images(f"{tmp_path}::range=0:65535")) == 12
+
+
+def test_water_and_cloud_among_many_scenes_are_kept(tmp_path):
+    for n in range(300):
+        low, spread = {0: (150, 20), 1: (3000, 300)}.get(n, (400, 2000))
+        values = low + (scene(n)[:4, :4] * (spread / 255)).astype(np.uint16)
+        write(tmp_path / "ab"[n % 2] / f"{n}.tif", tiff(values, photometric="rgb"))
+    assert len(open_images(tmp_path)) == 300
 
 
 def test_a_pack_keeps_its_range_and_takes_another(tmp_path):
-    folder = write_set(tmp_path / "d", "tif", lambda v: tiff(twelve_bit(v)))
+    folder = write_set(tmp_path / "d", "tif", lambda v: tiff(deep(v)))
     source = open_images(folder)
     write_pack(source, Location.of(tmp_path / "pack"))
     packed = open_images(tmp_path / "pack")
-    assert packed.summary().stored()["pixels"] == {"range": [0, 4095]}
+    assert packed.summary().stored()["pixels"]["range"] == [0, 4095]
     assert (pixels_of(packed)["a/0.tif"] == scene(0)).all()
     dimmer = open_images(f"{tmp_path}/pack::range=0:8190")
-    alike = open_images(folder, pixels=PixelMapping(range=(0, 8190)))
+    alike = open_images(folder, pixels=NEW_MAPPING.updated(range=(0, 8190)))
     assert dimmer.fingerprint == alike.fingerprint != source.fingerprint
 
 
 def test_a_format_1_pack_decodes_as_it_did():
     """The first release wrote it, so reading also checks each image against that one's pixels."""
-    values = twelve_bit(scene(0, 1).squeeze())
+    values = deep(scene(0, 1).squeeze())
     found = pixels_of(open_images(ROOT / "tests/runs/format1/deep-pack"))
     assert len(found) == 9
     assert (found["a/grey.png"][..., 0] == np.rint(values / 257)).all()
-    assert (found["a/colour.png"] == twelve_bit(scene(1)) >> 8).all()
+    assert (found["a/colour.png"] == deep(scene(1)) >> 8).all()
     assert (found["b/alpha.png"] == scene(2, 4)[..., :3]).all()
 
 
@@ -152,21 +149,14 @@ def test_a_format_1_pack_decodes_as_it_did():
     ],
 )
 def test_bands_and_ranges_are_never_guessed(tmp_path, count, options, message):
-    write_set(tmp_path, "tif", lambda v: tiff(twelve_bit(v), planarconfig="contig"), count)
+    write_set(tmp_path, "tif", lambda v: tiff(deep(v), planarconfig="contig"), count)
     with pytest.raises(InputError, match=message):
         open_images(f"{tmp_path}{options}")
 
 
-@pytest.mark.parametrize(
-    ("encode", "warning"),
-    [
-        (lambda v: tiff(v // 64), "4 of 4 images are nearly flat"),
-        (lambda v: tiff(np.stack([v] * 5)), "Only the first page"),
-    ],
-)
-def test_doubtful_pixels_get_a_warning(tmp_path, caplog, encode, warning):
-    assert len(open_images(write_set(tmp_path, "tif", encode, 1))) == 4
-    assert warning in caplog.text
+def test_flat_images_get_a_warning(tmp_path, caplog):
+    assert len(open_images(write_set(tmp_path, "tif", lambda v: tiff(v // 64), 1))) == 4
+    assert "4 of 4 images are nearly flat" in caplog.text
 
 
 @pytest.mark.parametrize(("ink", "paper"), [(0, 255), (255, 0)])
@@ -217,10 +207,12 @@ def test_phone_formats(tmp_path):
 
 def test_a_missing_extra_is_named(tmp_path, monkeypatch):
     write(tmp_path / "a/1.heic", heic(picture(0, 0)))
-    write(tmp_path / "a/2.dcm", dicom(twelve_bit(scene(0, 1).squeeze())))
+    write(tmp_path / "a/2.dcm", dicom(deep(scene(0, 1).squeeze())))
     write(tmp_path / "b/3.png", picture(0, 0))
     for module in ("pillow_heif", "pydicom"):
         monkeypatch.setitem(sys.modules, module, None)
-    with pytest.raises(InputError, match=r"(?s)1.heic.*reap-ray\[heic\].*2.dcm.*reap-ray\[dicom\]"):
+    with pytest.raises(
+        InputError, match=r"(?s)1.heic.*install pillow-heif.*2.dcm.*install pydicom"
+    ):
         open_images(tmp_path)
     assert "No class was made of a" in open_images(tmp_path, bad_images="skip").warnings[0]

@@ -3,8 +3,10 @@ import shutil
 import pytest
 
 from reap_ray import InputError, open_images
+from reap_ray.data.opening import Opener
 from reap_ray.data.overview import what_was_read
 from reap_ray.data.unlabelled import find_images
+from tests.data.asking import choices
 from tests.support import picture, write
 
 TWO = {"ant": 2, "bee": 2}
@@ -26,16 +28,24 @@ def grow(root, folders):
         ("ant/images ant/masks bee/images bee/masks", "", TWO, "masks"),
         ("ant ant/masks bee bee/masks", "", TWO, "masks"),
         ("ant bee masks/ant masks/bee", "", TWO, "masks"),
-        ("ant bee unlabeled", "", TWO, "unlabelled"),
-        ("ant bee test", "", TWO | {"test": 2}, "::ignore=test"),
         ("ant bee test", "::ignore=test", TWO, None),
         ("with_mask without_mask", "", {"with_mask": 2, "without_mask": 2}, None),
         ("mask no_mask", "", {"mask": 2, "no_mask": 2}, None),
-        ("gloves gowns masks", "::level=1", {"gloves": 2, "gowns": 2, "masks": 2}, None),
-        ("face_mask face_shield", "::level=1", {"face_mask": 2, "face_shield": 2}, None),
+        ("gloves gowns masks", "", {"gloves": 2, "gowns": 2, "masks": 2}, None),
+        ("face_mask face_shield", "", {"face_mask": 2, "face_shield": 2}, None),
         ("freight_train steam_train", "", {"freight_train": 2, "steam_train": 2}, None),
-        ("ant bee train/day train/night", "", TWO | {"train": 4}, "merged"),
-        ("ant/patient1 ant/patient2 bee/patient3 bee/patient4", "", {"ant": 4, "bee": 4}, "level"),
+        (
+            "photos shipping_label test_tube",
+            "::keep=photos",
+            {"photos": 2, "shipping_label": 2, "test_tube": 2},
+            None,
+        ),
+        ("+ve -ve", "", {"+ve": 2, "-ve": 2}, None),
+        ("ant bee Bee", "", {"ant": 2, "Bee": 4}, None),
+        ("ant bee Bee", "::keep=Bee", TWO | {"Bee": 2}, None),
+        ("p1/ant p1/bee p2/ant", "::level=last", {"ant": 4, "bee": 2}, None),
+        ("train/ant train/bee val/ant test/cow", "::split=train,val", {"ant": 4, "bee": 2}, None),
+        ("v1/train/ant v1/train/bee v1/test/cow v2/train/elk", "::split=v1/train", TWO, None),
         ("A/x A/y B/x B/z", "::level=1", {"A": 4, "B": 4}, None),
         ("w/A/x w/A/y w/B/x", "::level=2", {"A/x": 2, "A/y": 2, "B/x": 2}, None),
         ("A/ant A/bee B/ant B/cow", "::split=A", TWO, None),
@@ -59,21 +69,61 @@ def test_trees(tmp_path, folders, options, counts, warning):
 
 
 @pytest.mark.parametrize(
-    ("folders", "message"),
+    ("folders", "option", "classes"),
     [
-        ("Greek/c1 Greek/c2 Latin/c1 Latin/c2 Latin/c3", "level=1 takes Greek.*level=2.*Greek/c1"),
-        ("images/ant images/bee docs figures", "::split=images"),
-        ("ant bee more/ant more/bee", "::ignore=more"),
-        ("train_images test_images", "several splits"),
-        ("images_background/A/x images_background/A/y images_evaluation/B/x", "several splits"),
-        ("sorted/ant sorted/bee sorted/cow new", "::split=sorted"),
-        ("images masks", "no class folders"),
-        ("train_images", "no class folders"),
+        ("Greek/c1 Greek/c2 Latin/c1", "::level=2", "Greek/c1 Greek/c2 Latin/c1"),
+        ("ant/p1 ant/p2 bee/p3", "::level=1", "ant bee"),
+        ("p1/ant p2/bee p3/ant", "::level=last", "ant bee"),
+        ("ant/first", "::level=1", "ant"),
+        ("images/ant images/bee docs figures", "::split=images", "ant bee"),
+        ("ant bee more/ant more/bee", "::ignore=more", "ant bee"),
+        ("ant bee runs/classify/train", "::ignore=runs", "ant bee"),
+        ("ant bee docs/images", "::ignore=docs", "ant bee"),
+        ("ant bee train/day train/night", "::level=1", "ant bee train"),
+        ("ant bee test", "::level=1", "ant bee test"),
+        ("ant bee Test_Images", "::ignore=Test_Images", "ant bee"),
+        ("ant bee to_sort", "::unlabelled=to_sort", "ant bee"),
+        ("ant bee #old", "::ignore=#old", "ant bee"),
+        ("train_images test_images", "::split=train_images", ""),
+        ("batch_1 batch_2", "::layout=unlabelled", ""),
+        ("im_background/x im_background/y im_evaluation/z", "::split=im_background", "x y"),
     ],
 )
-def test_trees_with_no_sure_reading(tmp_path, folders, message):
-    with pytest.raises(InputError, match=message):
-        open_images(grow(tmp_path, folders))
+def test_trees_with_several_readings_ask(tmp_path, folders, option, classes):
+    assert option in choices(grow(tmp_path, folders))
+    assert open_images(f"{tmp_path}{option}").classes == classes.split()
+
+
+def test_folders_above_the_classes_are_groups(tmp_path):
+    images = open_images(f"{grow(tmp_path, 'p1/ant p1/bee p2/ant')}::level=last")
+    assert images.groups == [name[:2] for name in images.table["name"].to_pylist()]
+
+
+def test_masks_are_known_by_their_pairing(tmp_path):
+    for n, name in enumerate(["ant/a", "ant/b", "bee/c", "bee/d", *(f"masks/{c}" for c in "abcd")]):
+        write(tmp_path / f"{name}.png", picture(n, n, size=8))
+    assert open_images(tmp_path).counts == TWO
+    assert open_images(f"{tmp_path}::keep=masks").counts == TWO | {"masks": 4}
+    (tmp_path / "masks/a.png").unlink()
+    assert choices(tmp_path) == ["::ignore=masks", "::keep=masks"]
+
+
+@pytest.mark.parametrize(
+    ("name", "pattern"),
+    [("{}_depth.png", "*_depth*"), ("aug_{}.png", "aug_*"), ("{}.tif", "*.tif")],
+)
+def test_namesakes_of_most_images_ask(tmp_path, name, pattern):
+    for k, image in enumerate(list(grow(tmp_path, "ant bee").glob("*/*"))):
+        write(image.with_name(name.format(image.stem)), picture(9, k, size=8))
+    assert open_images(f"{tmp_path}::ignore={pattern}").counts == TWO
+    offered = choices(tmp_path)
+    assert f"::ignore={pattern}" in offered and len(open_images(f"{tmp_path}{offered[-1]}")) == 8
+
+
+def test_a_classifiers_own_classes_are_in_no_doubt(tmp_path):
+    opener = Opener(known_classes=["ant", "_other"])
+    assert opener.open(grow(tmp_path / "one", "new/ant/x new/ant/y")).classes == ["ant"]
+    assert opener.open(grow(tmp_path / "two", "ant _other")).classes == ["_other", "ant"]
 
 
 @pytest.mark.parametrize(("source", "copy"), [(".", "insects"), ("ant", "ant/ant")])
@@ -100,11 +150,11 @@ def test_what_is_left_out_is_named(tmp_path, caplog):
     for part in ("No class was made of cow, elk", "elk/1.cr2", "ant/2.svg", "no extension"):
         assert part in caplog.text
     assert "0.txt" not in caplog.text
-    assert lines[:4] == [
+    assert "Skipped 1, not an image: set/bee/0.txt" in lines
+    assert lines[:3] == [
         "4 images in 2 classes, about 8x8 px (folders)",
         "Labels: class folders in set",
         "Classes: ant (2), bee (2)",
-        "Skipped 1, not an image: set/bee/0.txt",
     ]
 
 

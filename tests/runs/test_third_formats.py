@@ -1,6 +1,6 @@
 """format3/ is a user's folder with packs and backbones of format 2, and classifiers of format 3.
 
-Never regenerate it. expected.json holds what the release that wrote it computed.
+Never regenerate it. Each expected.json holds what the release that wrote it computed.
 """
 
 import json
@@ -13,6 +13,7 @@ import torch
 
 from reap_ray import Classifier, InputError, adapt, load_encoder, open_images
 from reap_ray.config.loading import load_job
+from reap_ray.data.image_set import pixel_digest
 from tests.cli.test_commands import invoke
 from tests.support import picture, write
 
@@ -76,3 +77,27 @@ def test_a_run_learns_of_a_renamed_class(run_here):
     run = run_here(load_job("runs/recommended/job.yaml", ["data.root=renamed"]))
     stored = (run / "episodes/target-1shot-frozen-classes.json").read_json()
     assert stored["classes"] == ["class3", "new"]
+
+
+def test_scans_keep_the_mapping_that_they_were_stored_with():
+    """Today's rules would window, rescale or refuse most of these files."""
+    expected = json.loads(Path("scans/expected.json").read_text())
+    pack = open_images("scans/pack")
+    digests = [pixel_digest(image) for image in pack.images(range(len(pack)))]
+    assert digests == pack.table["digest"].to_pylist()
+    assert pack.fingerprint == expected["fingerprint"]
+    Classifier.load("scans/classifier").save("again")
+    for classifier in map(Classifier.load, ("scans/classifier", "again")):
+        found = classifier.probabilities(list(expected["probabilities"]))
+        assert found == pytest.approx(np.array([*expected["probabilities"].values()]), abs=1e-3)
+        with pytest.raises(InputError, match="would blank it"):
+            classifier.predict("scans/loose/b/blank.dcm")
+
+
+def test_a_run_reads_its_loose_scans_as_before_though_their_folder_now_asks(run_here):
+    expected = json.loads(Path("scans/expected.json").read_text())["accuracy_of_12_episodes"]
+    for _ in range(2):
+        run = run_here(load_job("scans/runs/evaluate/job.yaml", ["eval.episodes=12"]))
+        assert [row.accuracy for row in run.results.results] == pytest.approx(expected)
+    with pytest.raises(InputError, match="::layout=folders"):
+        run_here(load_job("scans/runs/evaluate/job.yaml"), fresh=True)

@@ -1,1 +1,1 @@
-"""Each layout turns the files under a path into a listing of labelled images."""
+"""From the files under a path to a listing of images and classes. `choosing` is the way in."""

@@ -1,210 +1,271 @@
-"""One folder per class, at any depth, with or without splits."""
+"""One folder per class, below any wrapping folders and splits."""
 
 import re
-from collections import defaultdict
-from statistics import median
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable
+from statistics import mode
 
-from reap_ray.common.errors import InputError, name_some
-from reap_ray.data.layouts.folder_doubts import doubts_about_folders, report_other_files
-from reap_ray.data.layouts.folder_tree import (
-    MASKS,
-    Folder,
-    is_generic_name,
-    masks_among,
-    why_no_class,
-)
+from reap_ray.common.errors import name_some
+from reap_ray.data.address import LAST_LEVEL, Address
+from reap_ray.data.layouts.companions import Parts, is_ignored, pictures
 from reap_ray.data.layouts.listing import FilesAtPath, Listing, Record
+from reap_ray.data.layouts.names import (
+    is_portion,
+    is_wrapper,
+    means_masks,
+    means_no_label,
+    words_of,
+)
+from reap_ray.data.layouts.questions import Question, tally
 from reap_ray.data.layouts.splits import (
+    ALL,
     SPLIT_NAMES,
-    SeveralSplitsError,
-    choose_split,
-    matching_split,
+    are_splits,
+    choose_splits,
+    named_splits,
     split_in,
 )
-from reap_ray.data.tree import File, composed
+from reap_ray.data.tree import File, composed, is_litter
 
-Folders = dict[str, Folder]
-_ONE_RECORDING = re.compile(
-    r"[\d _.-]+|(p|s|id|patient|subject|case|study|series|scan|slide|sample|video|clip|seq|session"
-    r"|batch|part|run|day|cam|camera|plate)([ _-]?\d[\w.-]*|[ _-][a-z])",
-    re.IGNORECASE,
-)
+Folders = dict[Parts, list[File]]
+"""The images in each folder, by the part of its path that is not yet accounted for."""
+_TO_PREDICT = re.compile(r"pred|predict(ions)?|inference|outputs?")
 
 
-def list_folders(given: FilesAtPath) -> Listing | None:
-    if not given.images or given.is_one_file:
-        return None
-    return _TreeReader(given).read()
-
-
-class _TreeReader:
-    def __init__(self, given: FilesAtPath) -> None:
-        self._given, self._listing = given, Listing("class folders")
-        self._unmet_split = given.address.split
-        self._ignored = set(composed(given.address.ignore or "").split(",")) - {""}
-        self._asked_for = {*(given.address.wanted_classes() or []), given.address.split}
-        self._left_out: dict[str, list[File]] = defaultdict(list)
-        self._root = Folder.of(given.images)
-        self._image_folders = {folder.parts for folder in self._root.walk()}
-
-    def read(self) -> Listing:
-        known = {name for parts in self._image_folders for name in (*parts, "/".join(parts))}
-        if unknown := self._ignored - known:
-            raise InputError(f"{self._given.folder} has no folder {min(unknown)} for ::ignore=.")
-        self._prune(self._root)
-        classes = self._descend(self._root)
-        if self._unmet_split:
-            raise InputError(f"{self._given.folder} has no splits. Remove ::split= from its path.")
-        for name, folder in classes.items():
-            for inner in folder.walk():
-                masks = dict.fromkeys(masks_among(inner))
-                self._left_out[MASKS] += masks
-                self._listing.records += [Record.of(f, name) for f in inner.files if f not in masks]
-        for reason, files in self._left_out.items():
-            self._listing.leave_out(files, reason)
-        report_other_files(self._given, classes, self._image_folders, self._listing)
-        if not (self._given.address.level or self._given.address.classes):
-            self._listing.warnings += doubts_about_folders(list(classes), self._listing.records)
-        return self._listing
-
-    def _prune(self, folder: Folder) -> None:
-        for name, child in list(folder.children.items()):
-            if self._ignored & {name, child.path}:
-                del folder.children[name]
-            elif name not in self._asked_for and (why := why_no_class(child, folder)):
-                self._left_out[why] += folder.children.pop(name).all_files()
-        for name, child in list(folder.children.items()):
-            self._prune(child)
-            if not (child.files or child.children):
-                del folder.children[name]
-
-    def _descend(self, folder: Folder) -> Folders:
-        """Through wrapping folders and splits, to the level where the classes lie."""
-        while children := folder.children:
-            self._left_out["outside any class folder"] += folder.files
-            first = next(iter(children.values()))
-            if len(children) == 1 and (first.branches() or _has_named_subfolder(first)):
-                if self._unmet_split and matching_split([first.name], self._unmet_split):
-                    self._unmet_split = None
-                folder = first
-            elif _hold_splits(children):
-                return self._choose_level(self._split_of_each(children))
-            elif self._are_splits(children):
-                folder = self._choose_split(children)
-            elif len(children) == 1 and (is_generic_name(first.name) or split_in(first.name)):
-                break
-            else:
-                return self._choose_level(children)
-        example = name_some((file.name for file in folder.all_files() or self._given.images), 1)
-        raise InputError(
-            f"{self._given.folder} has images, such as {example}, but no class folders or label "
-            "file. Put each class in a folder, or add a CSV of path and label."
-        )
-
-    def _choose_split(self, children: Folders) -> Folder:
-        default = "train" if _is_crop_diseases(children) else None
-        wanted, self._unmet_split = self._unmet_split or default, None
-        are_flat = not any(child.branches() for child in children.values())
-        advice = " If they are classes, add ::level=1." if are_flat else ""
-        return choose_split(children, wanted, self._given.folder, advice)
-
-    def _split_of_each(self, classes: Folders) -> Folders:
-        names = {name: name for folder in classes.values() for name in folder.children}
-        split, self._unmet_split = choose_split(names, self._unmet_split, self._given.folder), None
-        if lacking := [name for name, folder in classes.items() if split not in folder.children]:
-            self._listing.warnings.append(
-                f"No class was made of {name_some(lacking)}: there is no image in {split}/."
-            )
-        return {name: c.children[split] for name, c in classes.items() if split in c.children}
-
-    def _are_splits(self, children: Folders) -> bool:
-        if self._unmet_split and len(children) > 1:
-            chosen = matching_split(list(children), self._unmet_split)
-            if chosen and children[chosen].branches():
-                return True
-        if self._given.address.level and not any(c.branches() for c in children.values()):
-            return False
-        plain = [name for name in children if name.lower() in SPLIT_NAMES]
-        named = [name for name in children if split_in(name)]
-        others = [child for name, child in children.items() if name not in named]
-        if len(plain) == len(children):
-            return True
-        if len(set(map(split_in, named))) > 1 and len(named) > len(others):
-            return True
-        if any(children[name].branches() for name in plain):
-            return not _is_class_among(children[plain[0]], others) or len(plain) > 1
-        return any(name.lower() in SPLIT_NAMES for c in children.values() for name in c.branches())
-
-    def _choose_level(self, folders: Folders) -> Folders:
-        """Subfolders may be the classes, or merely the patients or sessions of one."""
-        if level := self._given.address.level:
-            for _ in range(int(level) - 1):
-                folders = _one_level_down(folders)
-            return folders
-        nested = [name for name, folder in folders.items() if len(folder.branches()) > 1]
-        if not nested:
-            return folders
-        inner = [set(folders[name].branches()) for name in nested]
-        readings = (
-            f"::level=1 takes {name_some(folders, 3)} as the classes, and ::level=2 takes "
-            f"{name_some((n for n in _one_level_down(folders) if '/' in n), 3)}. "
-            f"::split={nested[0]} takes only those in {nested[0]}, and ::ignore={nested[0]} leaves "
-            "it out."
-        )
-        subfolders = {name for names in inner for name in names}
-        are_recordings = all(map(_ONE_RECORDING.fullmatch, subfolders))
-        are_versions = len(nested) == len(folders) and all(names == subfolders for names in inner)
-        holds_classes = any(map(is_generic_name, nested)) or len(subfolders & folders.keys()) > 1
-        is_mostly_nested = len(nested) > len(folders) / 2 or (
-            len(nested) == len(folders) / 2 and len(subfolders) > len(folders)
-        )
-        if are_versions or holds_classes or (is_mostly_nested and not are_recordings):
-            raise SeveralSplitsError(
-                f"{self._given.folder} can be read in several ways. Add an option: {readings}",
-                list(folders) if are_versions else [],
-            )
-        self._listing.warnings.append(
-            f"The subfolders of {name_some(nested, 3)} were merged into their class. {readings}"
-        )
-        return folders
-
-
-def _has_named_subfolder(folder: Folder) -> bool:
-    return any(not is_generic_name(inner.name) for inner in list(folder.walk())[1:])
-
-
-def _hold_splits(children: Folders) -> bool:
-    """Each class has its own train/ and test/."""
-    return len(children) > 1 and all(
-        child.children and all(name.lower() in SPLIT_NAMES for name in child.children)
-        for child in children.values()
+def may_have_classes(images: list[File]) -> bool:
+    """Whether any two folders beside each other could be classes."""
+    beside = defaultdict(set)
+    for folder in {image.parts[:-1] for image in images}:
+        for depth, name in enumerate(folder):
+            beside[folder[:depth]].add(name)
+    return any(
+        len([name for name in names if not _is_no_class(name, names)]) > 1
+        for names in beside.values()
     )
 
 
-def _is_class_among(folder: Folder, others: list[Folder]) -> bool:
-    """Like trains among vehicles: its siblings are flat, and about as large."""
-    if len(others) < 2 or any(other.branches() for other in others):
+def _is_no_class(name: str, beside: set[str]) -> bool:
+    is_split = split_in(name) is not None and are_splits(beside)
+    return is_split or is_wrapper(name) or (is_portion(name) and sum(map(is_portion, beside)) > 1)
+
+
+def list_folders(given: FilesAtPath) -> Listing:
+    address, listing = given.address, Listing("folders", "class folders")
+    folders: Folders = defaultdict(list)
+    for image in pictures(given, listing):
+        folders[image.parts[:-1]].append(image)
+    folders, loose = _below_splits(folders, address, listing)
+    loose += folders.pop((), [])
+    if address.layout == "unlabelled" or len(_tops(folders)) < 1 + bool(loose):
+        listing.layout, listing.label_source = "unlabelled", ""
+        listing.records = [Record.of(f, "") for files in (loose, *folders.values()) for f in files]
+        listing.leave_out_other_types(_other_types(given))
+        return listing
+    folders = _with_blank_wrappers(folders)
+    level = address.level or _only_level(folders, address)
+    for path, files in folders.items():
+        # Folders above a class, such as patients', say which images show the same thing.
+        group = "/".join([*filter(None, path)][:-1]) if level == LAST_LEVEL else ""
+        listing.records += [Record.of(file, _class_at(level, path), group) for file in files]
+    listing.leave_out(loose, "outside any class folder; move them into one")
+    _report_what_gave_no_class(given, folders, listing)
+    return listing
+
+
+def _tops(folders: Iterable[Parts]) -> set[str]:
+    return {path[0] for path in folders if path}
+
+
+def _without(folders: Folders, depth: int, names: list[str]) -> Folders:
+    """Those with one of `names` at that depth, which is taken out of their paths."""
+    kept: Folders = defaultdict(list)
+    for path, files in folders.items():
+        if len(path) > depth and path[depth] in names:
+            kept[path[:depth] + path[depth + 1 :]] += files
+    return kept
+
+
+def _below_splits(
+    folders: Folders, address: Address, listing: Listing
+) -> tuple[Folders, list[File]]:
+    """And the images that lie in the folders passed on the way."""
+    loose: list[File] = []
+    wanted, taken = address.split.split("/") if address.split else [], ""
+    while True:
+        tops, depth = _tops(folders), _split_depth(folders, wanted[:1], address)
+        if depth is not None:
+            splits = {path[depth] for path in folders if path}
+            held = {s: _count(_without(folders, depth, [s]), lambda p: p[:1]) for s in splits}
+            try:
+                names = choose_splits(held, wanted[0] if wanted else None, "its folders")
+            except Question as question:
+                choices = {o.replace("=", f"={taken}", 1): r for o, r in question.choices.items()}
+                as_classes = address.adding("keep", sorted(filter(split_in, splits)))
+                choices[as_classes] = "takes them for classes"
+                if not all(map(split_in, splits)):
+                    held_back = [
+                        name for name in sorted(splits) if split_in(name) in ("val", "test")
+                    ]
+                    choices[address.adding("ignore", held_back)] = "takes the others for classes"
+                raise Question(question.problem, choices) from None
+            if lost := sorted(tops - _tops(_without(folders, depth, names))) if depth else []:
+                listing.warnings.append(
+                    f"No class was made of {name_some(lost)}, which that split lacks. Add images, "
+                    "or ::ignore= it."
+                )
+            taken += f"{wanted.pop(0)}/" if wanted else ""
+        elif len(tops) == 1 and _only_wraps(min(tops), folders, address):
+            depth, names = 0, list(tops)
+        else:
+            if wanted and wanted != [ALL]:
+                choose_splits({}, wanted[0], "its folders")
+            return folders, loose
+        loose += folders.get((), [])
+        folders = _without(folders, depth, names)
+
+
+def _split_depth(folders: Folders, wanted: list[str], address: Address) -> int | None:
+    """Splits lie around the class folders, or inside each."""
+    tops, nested = _tops(folders), _tops(path for path in folders if len(path) > 1)
+    named = named_splits(tops, wanted[0]) if wanted else []
+    inner = {path[1].lower() if path[1:] else "" for path in folders if path}
+    are_inside = len(tops) > 1 and inner <= SPLIT_NAMES.keys()
+    are_inside &= not all(address.keeps(path[1]) for path in folders if path[1:])
+    if are_inside and not (named and not named_splits(inner, wanted[0])):
+        return 1
+    if named and all(name in nested or split_in(name) for name in named):
+        return 0
+    if are_splits([top for top in tops if not address.keeps(top)]) and (
+        nested or not address.level
+    ):
+        return 0
+    if len(tops) > 1 and wanted and tops == nested and not any(map(split_in, tops | inner)):
+        return 0  # versions of one set, of which all or none were named
+    return None
+
+
+def _only_wraps(name: str, folders: Folders, address: Address) -> bool:
+    deepest = max(folders, key=len)
+    if address.keeps(name) and not any(
+        address.keeps(inner) for path in folders for inner in path[1:]
+    ):
         return False
-    return len(folder.all_files()) <= 2 * median(len(other.all_files()) for other in others)
+    if any(path != deepest[: len(path)] for path in folders) or any(map(address.keeps, deepest)):
+        return True
+    is_class = address.level and len(deepest) == 1
+    return not is_class and (is_wrapper(name) or split_in(name) in ("train", "val", "test"))
 
 
-def _one_level_down(folders: Folders) -> Folders:
-    deeper: Folders = {}
-    for name, folder in folders.items():
-        below = folder.branches() or {
-            inner: child for inner, child in folder.children.items() if not is_generic_name(inner)
-        }
-        deeper |= {f"{name}/{inner}": child for inner, child in below.items()}
-        if not below:
-            deeper[name] = folder
-        elif folder.files:
-            deeper[name] = Folder(folder.parts, folder.files)
-    return deeper
+def _with_blank_wrappers(folders: Folders) -> Folders:
+    """A level that holds only the likes of images/ names nothing."""
+    named = {d for path in folders for d, name in enumerate(path) if not (d and is_wrapper(name))}
+    blanked: Folders = defaultdict(list)
+    for path, files in folders.items():
+        blanked[tuple(name * (depth in named) for depth, name in enumerate(path))] += files
+    return blanked
 
 
-def _is_crop_diseases(children: Folders) -> bool:
-    """PlantVillage names its classes `Plant___disease`."""
-    classes = [
-        name for split, c in children.items() if split.lower() == "train" for name in c.children
+def _class_at(level: str, path: Parts) -> str:
+    names = list(filter(None, path))
+    return names[-1] if level == LAST_LEVEL else "/".join(names[: int(level)])
+
+
+def _count(folders: Folders, class_of: Callable[[Parts], Iterable[str]]) -> str:
+    return tally("".join(class_of(path)) for path, files in folders.items() for _ in files)
+
+
+def _only_level(folders: Folders, address: Address) -> str:
+    """The first, unless a deeper one gives other classes or a folder is unlike the others."""
+    if wanted := {path: f for path, f in folders.items() if address.is_wanted(path[0])}:
+        folders = wanted
+    if all(map(address.keeps, tops := _tops(folders))):
+        return "1"
+    if _has_a_class_of_trains(folders):
+        folders = {("train",) if path[0] == "train" else path: f for path, f in folders.items()}
+    levels, sizes = ["1"], {len(tops)}
+    for level in map(str, range(2, max(map(len, folders)) + 1)):
+        size = len({_class_at(level, path) for path in folders})
+        levels += [level] * (size not in sizes)
+        sizes.add(size)
+    last = {_class_at(LAST_LEVEL, path) for path in folders}
+    levels += [LAST_LEVEL] * (last != tops and len(last) >= min(2, len(tops)))
+
+    depths = {path[0]: len(path) for path in sorted(folders, key=len, reverse=True)}
+    usual = mode(sorted(depths.values()))
+    odd = sorted(top for top in tops if depths[top] != usual or _is_doubtful(top, tops))
+    if len(levels) == 1 and all(map(address.keeps, odd)):
+        return "1"
+    raise _which_folders(folders, levels, [top for top in odd if not address.keeps(top)], address)
+
+
+def _has_a_class_of_trains(folders: Folders) -> bool:
+    """Among vehicles, `train` is no larger than the largest. A split would be."""
+    sizes = Counter(path[0] for path, files in folders.items() for _ in files)
+    others = [sizes[path[0]] for path in folders if path[0] != "train"]
+    are_flat = all(len(path) == 1 for path in folders if path[0] != "train")
+    return are_flat and len(others) > 1 and 0 < sizes["train"] <= max(others)
+
+
+def _is_doubtful(name: str, beside: set[str]) -> bool:
+    is_marked = not name[0].isalnum() and any(other[0] not in "+-" for other in beside)
+    last = ["", *(word for word in words_of(name) if not is_wrapper(word) and word != "set")][-1]
+    is_held_back = split_in(last) in ("val", "test") or _TO_PREDICT.fullmatch(last)
+    return bool(is_marked or is_held_back or means_no_label(name) or _is_no_class(name, beside))
+
+
+def _which_folders(
+    folders: Folders, levels: list[str], odd: list[str], address: Address
+) -> Question:
+    def at(level: str, kept: Callable[[Parts], bool] = bool) -> str:
+        chosen = {path: files for path, files in folders.items() if kept(path)}
+        return _count(chosen, lambda path: _class_at(level, path))
+
+    choices = {}
+    inner = sorted({name for path in folders for name in path[1:] if means_masks(name)})
+    for names in (odd, *([name] for name in odd[:8]), inner):
+        if names and not _tops(folders) <= set(names):
+            choices[address.adding("ignore", names)] = at("1", set(names).isdisjoint)
+    if unlabelled := list(filter(means_no_label, odd)):
+        choices[address.adding("unlabelled", unlabelled)] = "reads its images without a label"
+    choices |= {f"::level={level}": at(level) for level in levels}
+    for top in sorted(_tops(path for path in folders if len(path) > 1))[:3]:
+        if len(_tops(below := _without(folders, 0, [top]))) > 1:
+            split = "/".join(filter(None, (address.split, top)))
+            choices[f"::split={split}"] = _count(below, lambda path: path[:1])
+    if odd:
+        choices["::layout=unlabelled"] = "no classes"
+        return Question(f"It is unclear whether {name_some(odd)} is a class.", choices)
+    return Question("Its classes could lie at several depths.", choices)
+
+
+def _other_types(given: FilesAtPath) -> list[File]:
+    images = {image.parts for image in given.images}
+    others = (file for file in given.files if file.parts not in images)
+    return [file for file in others if not is_ignored(file, given.address)]
+
+
+def _report_what_gave_no_class(given: FilesAtPath, folders: Folders, listing: Listing) -> None:
+    """Files of other types among the classes, and the folders there that hold no image."""
+    parents = {}
+    for path, (file, *_) in folders.items():
+        height = file.parts[::-1].index(path[0], 1) + 1
+        parents[file.parts[:-height]] = file.location / ("../" * height)
+    filled = {image.parts[: len(parent) + 1] for parent in parents for image in given.images}
+    empty = [
+        name
+        for parent, location in parents.items()
+        for name in (composed(each.name) for each in location.subfolders())
+        if not ((*parent, name) in filled or is_litter(name) or given.address.ignores(name))
     ]
-    return sum("___" in name for name in classes) > len(classes) / 2
+    if empty:
+        listing.warnings.append(
+            f"No class was made of {name_some(empty)}: there is no image of a supported type. Add "
+            "some, or remove the folder."
+        )
+    listing.leave_out_other_types(
+        file
+        for file in _other_types(given)
+        if any(file.parts[:-2][: len(parent)] == parent for parent in parents) and file.parts[1:]
+    )
+    if len(parents) == 1 and (parent := "/".join(min(parents))):
+        listing.label_source += f" in {parent}"

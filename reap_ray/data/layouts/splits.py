@@ -1,12 +1,13 @@
-"""The names of splits, and the choice of one."""
+"""The names of splits, and the choice among them."""
 
 import re
-from collections.abc import Mapping, Sequence
-from typing import TypeVar
+from collections.abc import Collection, Mapping
 
-from reap_ray.common.errors import InputError, name_some
+from reap_ray.common.errors import name_some
+from reap_ray.data.layouts.names import words_of
+from reap_ray.data.layouts.questions import MisfitError, Question
 
-Choice = TypeVar("Choice")
+ALL = "all"
 SPLIT_NAMES = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("val", "valid", "validation"), "val"),
@@ -20,41 +21,40 @@ _SPLIT_WORDS = SPLIT_NAMES | {
 }
 
 
-class SeveralSplitsError(InputError):
-    def __init__(self, message: str, splits: Sequence[str] = ()) -> None:
-        super().__init__(message)
-        self.splits = splits
-
-
-def words_of(name: str) -> list[str]:
-    """`ISIC_2019_TrainingInput` gives isic, training and input."""
-    return re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
-
-
 def split_in(name: str) -> str | None:
     """The split that a name or a path mentions last, as in `train_images`."""
     words = (re.sub(r"(set|data|images)$", "", word) for word in reversed(words_of(name)))
     return next((_SPLIT_WORDS[word] for word in words if word in _SPLIT_WORDS), None)
 
 
-def matching_split(names: Sequence[str], wanted: str) -> str | None:
-    """The name itself, or else the only one that means it, as `Valid_Images` means `val`."""
-    exact = [name for name in names if name.lower() == wanted.lower()]
-    meant = [name for name in names if split_in(name) == _SPLIT_WORDS.get(wanted.lower(), "")]
-    return exact[0] if exact else meant[0] if len(meant) == 1 else None
+def are_splits(names: Collection[str]) -> bool:
+    """`freight_train` and `steam_train` are not, since they mention only one."""
+    splits = set(map(split_in, names))
+    return len(splits & SPLIT_NAMES.keys() if None in splits else splits) > 1
 
 
-def choose_split(
-    splits: Mapping[str, Choice], wanted: str | None, holder: object, advice: str = ""
-) -> Choice:
-    if wanted is None and len(splits) == 1:
-        return next(iter(splits.values()))
-    if wanted is not None and (name := matching_split(list(splits), wanted)) is not None:
-        return splits[name]
-    problem = f"has no split '{wanted}'" if wanted else "holds several splits"
-    example = matching_split(list(splits), "train") or next(iter(splits))
-    raise SeveralSplitsError(
-        f"{holder} {problem}: found {name_some(splits)}. "
-        f"Name one, as in PATH::split={example}.{advice}",
-        list(splits),
-    )
+def named_splits(names: Collection[str], wanted: str) -> list[str]:
+    """Those that `wanted` lists, by name or by meaning, as `Valid_Images` means `val`."""
+    if wanted in names:
+        return [wanted]
+    found = []
+    for word in wanted.lower().split(","):
+        exact = [name for name in names if name.lower() == word]
+        meant = [name for name in names if split_in(name) == _SPLIT_WORDS.get(word, "")]
+        found += exact or (meant if len(meant) == 1 else [])
+    return found
+
+
+def choose_splits(found: Mapping[str, str], wanted: str | None, holder: object) -> list[str]:
+    """`found` says what each split holds."""
+    if wanted is None and len(found) > 1:
+        choices = {f"::split={name}": held for name, held in sorted(found.items())}
+        problem = f"There are several splits in {holder}."
+        raise Question(problem, choices | {f"::split={ALL}": "all of them together"})
+    chosen = named_splits(found, wanted or "")
+    if wanted is None or (wanted == ALL and not chosen):
+        return list(found)
+    if wanted not in found and len(chosen) <= wanted.count(","):
+        has = f"It has {name_some(sorted(found))}." if found else "Remove ::split= from the path."
+        raise MisfitError(f"There is no split '{wanted}' in {holder}. {has}")
+    return chosen

@@ -6,11 +6,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from reap_ray.data.pixels.raster import BadImageError, Raster
+from reap_ray.runs.data_summary import PixelMapping
+
 Range = tuple[float, float]
 _USUAL_TOPS = (1, *(2**bits - 1 for bits in (8, 10, 12, 14, 16)))
 _WELL_FILLED = 0.7
 _TAIL = 0.005
 _SAMPLED_PIXELS = 65_536
+_FEWEST_LEVELS = {1: 17, 3: 1}
+"""By bands. A 12-bit scan among 16-bit ones gets 16, but so does deep water in a colour scene."""
 
 
 class Extent(NamedTuple):
@@ -18,6 +23,7 @@ class Extent(NamedTuple):
 
     low: float
     high: float
+    middle: float
     widened: bool
     """They are 8-bit values, stretched to 16 bits."""
 
@@ -27,15 +33,15 @@ def extent_of(values: np.ndarray) -> Extent:
     sample = values[::step, ::step].astype(np.float64).ravel()
     sample = sample[np.abs(sample) < 1e30]  # neither NaN nor a float's limit, which mean no data
     if not sample.size:
-        return Extent(0, 0, True)
+        return Extent(0, 0, 0, True)
     # No data, padding and saturation are each one extreme value, however much they cover.
     inner = sample[(sample > sample.min()) & (sample < sample.max())]
     if inner.size and inner.min() < inner.max():
-        low, high = np.quantile(inner, [_TAIL, 1 - _TAIL], method="nearest")
+        low, high, middle = np.quantile(inner, [_TAIL, 1 - _TAIL, 0.5], method="nearest")
     else:
-        low, high = sample.min(), sample.max()
+        low, high, middle = sample.min(), sample.max(), np.median(sample)
     widened = values.dtype.kind in "ui" and not (sample % 257).any() and sample.min() >= 0
-    return Extent(float(low), float(high), bool(widened))
+    return Extent(float(low), float(high), float(middle), bool(widened))
 
 
 def common_range(extents: Sequence[Extent]) -> Range:
@@ -49,6 +55,9 @@ def common_range(extents: Sequence[Extent]) -> Range:
     margin = abs(high - low)
     low = np.quantile(lows[lows >= low - margin], 0.01, method="lower")
     high = np.quantile(highs[highs <= high + margin], 0.99, method="higher")
+    # The darkest and the brightest of the others must not fall outside it altogether.
+    low = lows[(highs <= low) & (lows >= low - margin)].min(initial=low)
+    high = highs[(lows >= high) & (highs <= high + margin)].max(initial=high)
     for top in _USUAL_TOPS:
         if low >= 0 and high <= top and high - low >= _WELL_FILLED * top:
             return 0, top
@@ -56,6 +65,47 @@ def common_range(extents: Sequence[Extent]) -> Range:
         return min(0, float(low)), max(1, float(high))
     digits = 3 - math.floor(math.log10(high - low))  # few enough to type into ::range=
     return round(float(low), digits), round(float(high), digits)
+
+
+def depth_factor(bits: int | None, usual_bits: int | None) -> float:
+    """What puts the values of one detector on the scale of another."""
+    return (2**usual_bits - 1) / (2**bits - 1) if bits and usual_bits else 1
+
+
+def range_for(raster: Raster, mapping: PixelMapping) -> Range:
+    """In the raster's own values."""
+    if raster.is_windowed:
+        return 0, 1
+    if mapping.edition == 1:
+        values = np.nan_to_num(raster.values.astype(np.float32))
+        top = 1.0 if raster.values.dtype.kind == "f" else 65535.0
+        return min(0.0, float(values.min())), max(top, float(values.max()))
+    if mapping.range is None:
+        return common_range([extent_of(raster.values)])
+    factor = depth_factor(raster.bits, mapping.bits)
+    return mapping.range[0] / factor, mapping.range[1] / factor
+
+
+def require_detail(raster: Raster, mapping: PixelMapping) -> None:
+    """Refuse an image that holds detail, but would come out blank."""
+    if raster.values.dtype == np.uint8 or not (raster.is_windowed or mapping.range):
+        return
+    low, high, middle, _ = extent_of(raster.values)
+    black, white = range_for(raster, mapping)
+    is_blank = high <= black or low >= white
+    if mapping.windows and not raster.is_windowed:  # nobody chose the range, so it may not suit
+        width, is_flat_by_nature = white - black, high - low < max(-low, high) / 2
+        is_faint = 255 * (high - low) / width < _FEWEST_LEVELS[raster.values.shape[2]]
+        is_clipped = abs(middle - (black + white) / 2) > width
+        is_blank |= is_clipped or (is_faint and not is_flat_by_nature)
+    if not is_blank or low == high:
+        return
+    if raster.is_windowed:
+        raise BadImageError("its own window would blank it; set a ::range= for the whole set")
+    raise BadImageError(
+        f"its values lie from {low:.4g} to {high:.4g}, so the range {black:.4g}:{white:.4g} would "
+        "blank it; scale it as the other images, or read the labelled ones with another ::range="
+    )
 
 
 def to_bytes(values: np.ndarray, value_range: Range) -> np.ndarray:

@@ -1,0 +1,151 @@
+"""Each layout says what it would read. If all that fit agree, that is read; otherwise we ask."""
+
+from collections.abc import Callable
+from functools import partial
+
+from reap_ray.common.errors import InputError, first_line, name_some
+from reap_ray.data.class_names import class_key
+from reap_ray.data.file_types import ARCHIVE_EXTENSIONS, is_note, why_unread
+from reap_ray.data.layouts.companions import is_ignored
+from reap_ray.data.layouts.folders import list_folders, may_have_classes
+from reap_ray.data.layouts.listing import FilesAtPath, Listing
+from reap_ray.data.layouts.names import are_numbers_for
+from reap_ray.data.layouts.questions import MisfitError, Question, tally
+from reap_ray.data.layouts.splits import ALL, split_in
+from reap_ray.data.layouts.tables import parquet
+from reap_ray.data.layouts.tables.entries import list_label_file
+from reap_ray.data.layouts.tables.files import SPREADSHEETS, label_files
+from reap_ray.data.layouts.tables.matching import ImageFinder
+
+Readings = dict[str, Listing | InputError]
+"""By the option that picks each."""
+LAYOUTS = ("pack", "folders", "unlabelled", "csv", "json", "parquet", "chestx", "isic")
+_FOLDERS, _TABLE = "::layout=folders", "::table="
+
+
+def list_images(given: FilesAtPath) -> Listing:
+    address, images = given.address, given.images
+    if address.layout not in (None, *LAYOUTS):
+        raise InputError(f"Unknown layout '{address.layout}'. Use {', '.join(LAYOUTS)}.")
+    wants_table = address.table or address.path or address.label or address.images
+    ignores_files = address.ignore and any(is_ignored(image, address) for image in images)
+    wants_folders = address.level or address.layout in ("folders", "unlabelled") or ignores_files
+    if images and wants_folders and not wants_table:
+        return list_folders(given)
+
+    found, finder = Readings(), ImageFinder(given)
+    for source in label_files(finder):
+        found[_TABLE + source.name] = _attempt(partial(list_label_file, source, finder))
+    if not address.table and parquet.image_files(given):
+        found["::layout=parquet"] = _attempt(partial(parquet.list_parquet, given))
+    if images and not (wants_table or address.layout):
+        is_alone = not any(map(_fits, found.values()))
+        if is_alone or may_have_classes(images):
+            folders = _attempt(partial(list_folders, given))
+            if is_alone or not isinstance(folders, Listing) or len(folders.classes) > 1:
+                found[_FOLDERS] = folders
+
+    fitting = {option: reading for option, reading in found.items() if _fits(reading)}
+    misfits = {option: each for option, each in found.items() if option not in fitting}
+    if not fitting:
+        reasons = (
+            misfits.values() if images or given.is_one_file or wants_table or address.split else ()
+        )
+        raise InputError(name_some(reasons, 4, "\n") or _why_nothing(given))
+    listing = _agreed(_joined(fitting) if address.split == ALL else fitting)
+    if len(listing.classes) < 2:
+        unused = {option: str(why) for option, why in misfits.items()}
+        listing.warnings += [
+            why for o, why in unused.items() if o.endswith(SPREADSHEETS) or "::label=" in why
+        ]
+    return listing
+
+
+def _attempt(read: Callable[[], Listing]) -> Listing | InputError:
+    try:
+        return read()
+    except InputError as error:
+        return error
+
+
+def _fits(reading: Listing | InputError) -> bool:
+    """A file that cannot be parsed fits, since it may be the one that holds the labels."""
+    return not isinstance(reading, MisfitError)
+
+
+def _splits(readings: Readings) -> dict[str, str]:
+    """By option, where there is one label file for each of several splits."""
+    splits = {o: split for o in readings if o.startswith(_TABLE) and (split := split_in(o))}
+    return splits if len(set(splits.values())) == len(splits) > 1 else {}
+
+
+def _joined(readings: Readings) -> Readings:
+    parts = [each for option in _splits(readings) if isinstance(each := readings[option], Listing)]
+    if not parts or len(parts) < len(_splits(readings)):
+        return readings
+    whole = Listing(parts[0].layout, "; ".join(part.label_source for part in parts))
+    whole.records = list(dict.fromkeys(record for part in parts for record in part.records))
+    whole.skipped = [entry for part in parts for entry in part.skipped]
+    return {"::layout=csv": whole} | {
+        o: readings[o] for o in readings if o not in _splits(readings)
+    }
+
+
+def _agreed(readings: Readings) -> Listing:
+    for reading in readings.values():
+        if isinstance(reading, InputError) and len(readings) == 1:
+            raise reading
+        if isinstance(reading, Listing) and all(_implies(reading, r) for r in readings.values()):
+            return reading
+    choices, splits = dict[str, str](), _splits(readings)
+    for option, reading in readings.items():
+        if isinstance(reading, Question) and option == _FOLDERS:
+            choices |= reading.choices
+        elif option in splits:
+            choices[f"::split={splits[option]}"] = f"{option[len(_TABLE) :]}, {_shown(reading)}"
+        else:
+            choices[option] = _shown(reading)
+    choices |= {f"::split={ALL}": "every split"} if splits else {}
+    raise Question(f"It can be read in several ways.{_example(readings)}", choices)
+
+
+def _example(readings: Readings) -> str:
+    """An image on which they differ, since their counts may not."""
+    first: dict[str, str] = {}
+    listings = (reading for reading in readings.values() if isinstance(reading, Listing))
+    for record in (record for each in listings for record in each.records if record.class_name):
+        if (
+            other := first.setdefault(record.location.path, record.class_name)
+        ) != record.class_name:
+            return f" {record.name} is '{other}' in one, and '{record.class_name}' in another."
+    return ""
+
+
+def _implies(listing: Listing, other: Listing | InputError) -> bool:
+    """They put the same images in the same classes, which `other` may only number."""
+    if other is listing or isinstance(other, InputError):
+        return other is listing
+    ours, theirs = (
+        {(r.location.path, r.offset): r.class_name for r in each.records if r.class_name}
+        for each in (listing, other)
+    )
+    pairs = {(theirs.get(image, ""), name) for image, name in ours.items()}
+    are_alike = all(class_key(first) == class_key(second) for first, second in pairs)
+    return ours.keys() == theirs.keys() and (are_alike or are_numbers_for(pairs))
+
+
+def _shown(reading: Listing | InputError) -> str:
+    if isinstance(reading, Listing):
+        bad = sum(entry.damaged for entry in reading.skipped)
+        return tally(record.class_name for record in reading.records) + f"; {bad} bad" * bool(bad)
+    return reading.problem if isinstance(reading, Question) else first_line(reading)
+
+
+def _why_nothing(given: FilesAtPath) -> str:
+    fix = "It needs class folders, a table of paths and labels, or Parquet files of images."
+    if archives := given.ending_in(*ARCHIVE_EXTENSIONS):
+        fix = f"Unpack {archives[0].name} first."
+    elif not given.images and (others := [f.name for f in given.files if not is_note(f.name)]):
+        fix = f"It holds {name_some(others, 3)}: {why_unread(others[0])}."
+    where = given.files[0].location if given.is_one_file else given.folder
+    return f"Found no {'label file' if given.images else 'images'} in {where}. {fix}"

@@ -1,0 +1,1 @@
+"""Label files: `files` reads each into a table, and `entries` finds its images and labels."""

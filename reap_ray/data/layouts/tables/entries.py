@@ -1,0 +1,112 @@
+"""From the rows of a label file to a listing."""
+
+from collections import defaultdict
+from functools import partial
+
+from reap_ray.common.errors import InputError, name_some
+from reap_ray.data.image_set import Skipped
+from reap_ray.data.layouts.listing import Listing, Record
+from reap_ray.data.layouts.names import is_number
+from reap_ray.data.layouts.questions import MisfitError
+from reap_ray.data.layouts.splits import SPLIT_NAMES, split_in
+from reap_ray.data.layouts.tables.files import SPREADSHEETS, LabelFile, is_for_split
+from reap_ray.data.layouts.tables.image_column import find_image_column
+from reap_ray.data.layouts.tables.label_column import labels_and_splits
+from reap_ray.data.layouts.tables.matching import ImageFinder
+from reap_ray.data.layouts.tables.split_column import rows_of_split
+from reap_ray.data.layouts.tables.table import LABEL_TITLES, Table
+from reap_ray.data.tree import File
+
+
+def image_column_of(table: Table, file: File, finder: ImageFinder) -> int:
+    finder.look_around(file, (cell for row in table.rows[:200] for cell in row))
+    if table.rows and (path := finder.given.address.path):
+        return table.named(path, "path")
+    if table.rows and table.layout != "csv":
+        return 0
+    if (column := find_image_column(table, partial(finder.find, file))) is not None:
+        return column
+    # With a class for each of many rows, it may label the images by names that we cannot match.
+    words = [
+        v
+        for c in table.columns
+        if not all(map(is_number, v := table.values(c))) or table.keys[c] in LABEL_TITLES
+    ]
+    has_labels = any(1 < len(set(each)) <= len(each) / 2 for each in words)
+    has_labels &= file.name.lower().endswith(SPREADSHEETS) and 2 * len(table.rows) >= min(
+        1000, len(finder.given.images)
+    )
+    is_unknown_format = file.name.lower().endswith(".json") and finder.is_mentioned_in(file)
+    raise (InputError if has_labels or is_unknown_format else MisfitError)(
+        f"No column of {table.name} names the images here. {table.described()} Name the column "
+        "with ::path=, and the images' folder with ::images= if they lie elsewhere."
+    )
+
+
+def list_label_file(source: LabelFile, finder: ImageFinder) -> Listing:
+    (name, file, table, warning), given = source, finder.given
+    wanted = given.address.split
+    own_split = wanted if wanted and is_for_split(name, wanted) else split_in(name)
+    if isinstance(table, InputError):
+        raise MisfitError(table) if wanted and own_split not in (None, wanted) else table
+    column = image_column_of(table, file, finder)
+    paths, (labels, splits) = (
+        table.values(column),
+        labels_and_splits(table, {column}, given.address),
+    )
+    # `0,cat` and `1,dog` number the classes, even if 0.jpg and 1.jpg are among the images.
+    is_short = len(set(labels.values)) == len(paths) < len(given.images)
+    if not any(labels.values) or (is_short and all(map(is_number, paths))):
+        raise MisfitError(f"{name} has no labels. {table.described()} Name theirs with ::label=.")
+
+    facts = zip(paths, labels.values, splits or [""] * len(paths), strict=True)
+    found = [finder.find(file, *row) for row in facts]
+    splits = splits or [
+        own_split or _split_at(*each) for each in zip(found, labels.values, strict=True)
+    ]
+    where = f", images in column '{table.titles[column]}' and labels in '{labels.option}'"
+    listing = Listing(table.layout, name + where * (table.layout == "csv"))
+    listing.warnings += filter(None, [warning])
+    rows = rows_of_split(splits, labels.values, name, given.address)
+    _add_rows(table, [(n, paths[n], labels.values[n], found[n]) for n in rows], listing)
+
+    if not (given.is_one_file or wanted):
+        listed = {image.location.path for images in found for image in images}
+        unlisted = [image for image in given.images if image.location.path not in listed]
+        is_usual = all(split_in("/".join(image.parts[:-1])) == "test" for image in unlisted)
+        listing.leave_out(unlisted, f"not in {name}; add a row for any that belongs", not is_usual)
+    return listing
+
+
+def _split_at(images: list[File], label: str) -> str:
+    """That of the folder in which a row's image lies, unless that is its class's."""
+    folders = images[0].parts[:-1] if len(images) == 1 else ()
+    return next((s for f in folders if f != label and (s := SPLIT_NAMES.get(f.lower()))), "")
+
+
+def _add_rows(table: Table, rows: list[tuple[int, str, str, list[File]]], listing: Listing) -> None:
+    """Each as a record, or with why it was skipped."""
+    images: dict[str, File] = {}
+    labels: dict[str, set[str]] = defaultdict(set)
+    for number, path, label, found in rows:
+        is_fault = bool(label)
+        if table.classes and label not in table.classes:
+            problem, is_fault = "not one of the benchmark's classes", False
+        elif extra := table.rows[number][len(table.columns) :]:
+            problem = f"extra cells in {table.name} ({name_some(extra, 3)}); quote a label's commas"
+            is_fault = True
+        elif not found:
+            problem = f"missing, though {table.name} lists it" if path else "no path"
+        elif len(found) > 1 and len({file.location.read_bytes() for file in found}) > 1:
+            problem = f"could be {found[0].name} or {found[1].name}; list its folder too"
+        else:
+            images.setdefault(found[0].location.path, found[0])
+            labels[found[0].location.path] |= {label} - {""}
+            continue
+        listing.skipped.append(Skipped(path or f"a row labelled '{label}'", problem, is_fault))
+    for key, image in images.items():
+        if len(labels[key]) > 1:
+            problem = f"listed as {name_some(sorted(labels[key]), 3, ' and ')} in {table.name}"
+            listing.skipped.append(Skipped(image.name, problem, True))
+        else:
+            listing.records.append(Record.of(image, min(labels[key], default="")))

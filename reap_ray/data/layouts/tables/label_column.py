@@ -1,0 +1,114 @@
+"""Which column of a table holds its labels."""
+
+import re
+from contextlib import suppress
+from typing import NamedTuple
+
+from reap_ray.common.errors import InputError
+from reap_ray.data.address import Address
+from reap_ray.data.file_types import has_image_extension
+from reap_ray.data.layouts.names import are_numbers_for, is_number
+from reap_ray.data.layouts.questions import MisfitError, Question, tally
+from reap_ray.data.layouts.splits import SPLIT_NAMES
+from reap_ray.data.layouts.tables.split_column import SPLIT_TITLES, split_column
+from reap_ray.data.layouts.tables.table import LABEL_TITLES, ROW_NUMBER, Table, is_marked, is_switch
+
+_ID = re.compile(rf"{ROW_NUMBER}|u?u?id|(image|img|file|photo|sample|row)(id|name)")
+_GROUP = re.compile(r"patient(id)?|(lesion|study|series)(id|instanceuid)|k?fold")
+_FREE_TEXT = re.compile(r"caption|text|description|notes?|comments?|url|source|date|time(stamp)?")
+_LABEL_STUDIO = {"annotationid", "annotator", "createdat", "updatedat", "leadtime", "id"}
+
+
+class Labels(NamedTuple):
+    option: str
+    """What ::label= names them by."""
+    values: list[str]
+    """One for each row. Several marks of a one-hot row are joined by |."""
+
+
+def labels_and_splits(table: Table, taken: set[int], address: Address) -> tuple[Labels, list[str]]:
+    """Each row's. `taken` holds the column that names the images."""
+    named = []
+    if option := address.label:
+        titles = [option] if option in table.titles else option.split(",")
+        named = [table.named(title.strip(), "label") for title in titles]
+    if len(named) > 1 and not all(is_switch(set(table.values(c))) for c in named):
+        raise InputError("::label= names several columns, so each must hold only 0 and 1.")
+    with suppress(MisfitError):  # another table may have the groups
+        taken = taken | ({table.named(address.group, "group")} if address.group else set())
+    column, splits = split_column(table, {*taken, *named}) or (-1, [])
+    # A column of train, test and something else may as well be the labels.
+    is_sure = splits and (table.keys[column] in SPLIT_TITLES or set(splits) <= SPLIT_NAMES.keys())
+    labels = (
+        labels_in(table, named)
+        if named
+        else _only_labels(table, taken | {column if is_sure else -1})
+    )
+    return labels, [] if splits and labels.option == table.option_name(column) else splits
+
+
+def labels_in(table: Table, columns: list[int]) -> Labels:
+    """One column, or several one-hot ones."""
+    values = table.values(columns[0])
+    if len(columns) > 1:
+        marks = [[table.titles[c] * is_marked(cell) for cell in table.values(c)] for c in columns]
+        values = ["|".join(filter(None, row)) for row in zip(*marks, strict=True)]
+    return Labels(",".join(map(table.option_name, columns)), values)
+
+
+def _only_labels(table: Table, taken: set[int]) -> Labels:
+    """The column titled `label`, the only candidate, or one-hot columns. Anything else asks."""
+    values = {column: table.values(column) for column in table.columns if column not in taken}
+    found = [c for c in values if any(values[c]) and not _is_bookkeeping(table, c, values[c])]
+    if titled := [column for column in values if table.keys[column] in LABEL_TITLES]:
+        words = set(values[titled[0]]) - {""}  # a column such as `corrected label` still competes
+        rivals = [c for c in found if "label" in table.keys[c] and words & set(values[c])]
+        found = [c for c in values if c in titled + rivals or _is_code(table, titled[0], c)]
+    found = [c for c in found if not any(_is_code(table, c, other) for other in found)]
+    candidates = [labels_in(table, [column]) for column in found]
+    switches = [c for c in values if table.keys[c] and is_switch(set(values[c]))]
+    if len(switches) > 1 and set(switches) & set(found):
+        block = labels_in(table, switches)
+        if all(value and "|" not in value for value in block.values):
+            candidates = [
+                block,
+                *(labels_in(table, [c]) for c in found if c in titled or c not in switches),
+            ]
+        elif len(found) > 1:
+            candidates.insert(0, block)
+    if any(each.values != candidates[0].values for each in candidates):
+        choices = {f"::label={each.option}": tally(each.values) for each in candidates}
+        raise Question(f"Several columns of {table.name} could be the label.", choices)
+    if not found or (not titled and _measures_or_describes(table.keys[found[0]], values[found[0]])):
+        return Labels("", [""] * len(table.rows))
+    return candidates[0]
+
+
+def _is_bookkeeping(table: Table, column: int, values: list[str]) -> bool:
+    """It names other files or a group, numbers the rows, or is one side of a box."""
+    key, distinct = table.keys[column], set(values) - {""}
+    if all(map(has_image_extension, distinct)) or _GROUP.fullmatch(key):
+        return True
+    is_unique = len(distinct) == len(values) > 1
+    if table.header:
+        is_exported = key in _LABEL_STUDIO and {"annotationid", "annotator"} <= set(table.keys)
+        return is_exported or (is_unique and bool(_ID.fullmatch(key)))
+    box = table.columns[1:][-4:]
+    is_box = len(box) == 4 and all(is_number(table.values(side)[0]) for side in box)
+    return column in box if is_box else column == 0 and is_unique and min(distinct).isdecimal()
+
+
+def _is_code(table: Table, column: int, other: int) -> bool:
+    """Whether it numbers the classes that `other` names, as `kind_id` does beside `kind`."""
+    stems = {re.sub(r"(id|idx|index|code|name)$", "", table.keys[c]) for c in (column, other)}
+    return (
+        len(stems) == 1 or (table.keys[column], table.keys[other]) == ("label", "classname")
+    ) and are_numbers_for(set(zip(table.values(column), table.values(other), strict=True)))
+
+
+def _measures_or_describes(key: str, values: list[str]) -> bool:
+    distinct = set(values) - {""}
+    are_fractions = all(map(is_number, distinct)) and re.search(r"[.,]\d*[1-9]", " ".join(distinct))
+    filled = sum(map(bool, values))
+    rarely_repeat = len(distinct) >= min(filled, max(20, filled / 2))
+    return rarely_repeat and bool(are_fractions or _FREE_TEXT.fullmatch(key))

@@ -1,0 +1,149 @@
+"""DICOM as a viewer shows it: by each file's own rescale, window and polarity."""
+
+import io
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from reap_ray.data.pixels.raster import (
+    BadImageError,
+    Raster,
+    check_size,
+    chosen_bands,
+    import_extra,
+    several_pictures,
+)
+from reap_ray.runs.data_summary import PixelMapping
+
+if TYPE_CHECKING:
+    from pydicom import Dataset
+
+
+def read_dicom(data: bytes, mapping: PixelMapping) -> Raster:
+    """Each frame counts as one band, or as three if it is in colour."""
+    scan = _open(data)
+    frames = int(scan.get("NumberOfFrames") or 1)
+    is_colour = scan.get("SamplesPerPixel") == 3 or _kind(scan) == "PALETTE COLOR"
+    samples = 3 if is_colour else 1
+    if frames > 1 and not mapping.bands and (mapping.edition >= 3 or frames * samples != 3):
+        raise several_pictures(frames, "frame", is_colour)
+    chosen = [divmod(b, samples) for b in chosen_bands(frames * samples, mapping.bands, is_colour)]
+    check_size(scan.Columns, scan.Rows, samples)
+    stored = {frame: _decoded(scan, frame) for frame, _ in set(chosen)}
+    if is_colour:
+        values = np.dstack([stored[frame][..., sample] for frame, sample in chosen])
+        bits = scan.BitsStored if scan.SamplesPerPixel == 3 else 8 * values.itemsize
+        return Raster(values, bits=bits if mapping.windows else None)
+
+    greys = [_Grey(scan, frame, stored[frame], mapping) for frame, _ in chosen]
+    if mapping.windows and all(grey.has_window for grey in greys):
+        return Raster(np.dstack([grey.windowed() for grey in greys]), is_windowed=True)
+    values = np.dstack([grey.in_modality_units() for grey in greys])
+    bits = scan.get("BitsStored") if mapping.windows and not greys[0].has_rescale else None
+    return Raster(values.astype(np.uint16) if bits and bits < 8 else values, bits=bits)
+
+
+def _open(data: bytes) -> "Dataset":
+    pydicom = import_extra("pydicom", "pydicom", "DICOM")
+    from reap_ray.data.pixels import dicom_codecs  # noqa: F401  (it registers itself)
+
+    scan: Dataset = pydicom.dcmread(
+        io.BytesIO(bytes(128) * (data[:4] == b"DICM" != data[128:132]) + data), force=True
+    )
+    if "Rows" not in scan:
+        raise BadImageError("a DICOM file that holds no image")
+    if "TransferSyntaxUID" not in scan.file_meta:  # it has no preamble, and so no compression
+        is_little_endian = scan.original_encoding[1]
+        uids = pydicom.uid
+        syntax = uids.ExplicitVRLittleEndian if is_little_endian else uids.ExplicitVRBigEndian
+        scan.file_meta.TransferSyntaxUID = syntax
+    return scan
+
+
+def _kind(scan: "Dataset") -> str:
+    return str(scan.get("PhotometricInterpretation"))
+
+
+def _decoded(scan: "Dataset", frame: int) -> np.ndarray:
+    from pydicom import pixels, uid
+
+    syntax = scan.file_meta.TransferSyntaxUID
+    # Pillow would be tried first, and log its failure.
+    plugin = "reap_ray" if syntax == uid.JPEGExtended12Bit and scan.BitsStored > 8 else ""
+    try:
+        values = pixels.pixel_array(scan, index=frame, decoding_plugin=plugin)
+    except (RuntimeError, NotImplementedError):
+        raise BadImageError(
+            f"its pixels ({syntax.name}) cannot be decoded; export it without compression"
+        ) from None
+    return pixels.apply_color_lut(values, scan) if _kind(scan) == "PALETTE COLOR" else values
+
+
+class _Grey:
+    """One frame, with the parts of the header that say how it is shown."""
+
+    def __init__(self, scan: "Dataset", frame: int, stored: np.ndarray, mapping: PixelMapping):
+        self._scan, self._frame, self._stored = scan, frame, stored
+        self._rescale = self._window = scan
+        self._lowest_is_white = _kind(scan) == "MONOCHROME1"
+        if mapping.edition >= 3:
+            self._rescale = self._functional_group("PixelValueTransformationSequence")
+            self._window = self._functional_group("FrameVOILUTSequence")
+            self._lowest_is_white |= scan.get("PresentationLUTShape") == "INVERSE"
+
+    def _functional_group(self, name: str) -> "Dataset":
+        """Enhanced DICOM keeps these facts for each frame, or once for all."""
+        own = self._scan.get("PerFrameFunctionalGroupsSequence", [])[self._frame : self._frame + 1]
+        groups = [*own, *self._scan.get("SharedFunctionalGroupsSequence", [])]
+        return next((group[name][0] for group in groups if group.get(name)), self._scan)
+
+    @property
+    def has_rescale(self) -> bool:
+        line = [_first(self._rescale, name) for name in ("RescaleSlope", "RescaleIntercept")]
+        is_identity = None in line or line == [1, 0]
+        return bool(self._rescale.get("ModalityLUTSequence")) or not is_identity
+
+    @property
+    def has_window(self) -> bool:
+        centre, width = (_first(self._window, name) for name in ("WindowCenter", "WindowWidth"))
+        return bool(self._window.get("VOILUTSequence")) or (centre is not None and (width or 0) > 0)
+
+    def _rescaled(self, values: np.ndarray) -> np.ndarray:
+        from pydicom.pixels import apply_modality_lut
+
+        is_blank = self._rescale.get("RescaleSlope", 1) is None
+        return values if is_blank else apply_modality_lut(values, self._rescale)
+
+    def in_modality_units(self) -> np.ndarray:
+        """Such as Hounsfield's, with the highest value white."""
+        values, scan = self._stored, self._scan
+        if self._lowest_is_white:
+            is_signed = values.dtype.kind != "u"
+            values = (-1 if is_signed else 2**scan.BitsStored - 1) - values
+        return self._rescaled(values)
+
+    def windowed(self) -> np.ndarray:
+        """With black at 0 and white at 1. A file may offer several windows; the first counts."""
+        from pydicom.pixels import apply_voi
+
+        values, header = self._rescaled(self._stored).astype(np.float32), self._window
+        if tables := header.get("VOILUTSequence"):
+            header.file_meta = self._scan.file_meta  # for the table's byte order
+            shares = apply_voi(np.rint(values).astype(int), header) / (
+                2 ** tables[0].LUTDescriptor[2] - 1
+            )
+        else:
+            centre, width = _first(header, "WindowCenter"), _first(header, "WindowWidth")
+            function = header.get("VOILUTFunction") or "LINEAR"
+            if function == "LINEAR" and width > 1:  # it counts whole steps
+                centre, width = centre - 0.5, width - 1
+            offsets = (values - centre) / width
+            shares = 0.5 + (np.tanh(2 * offsets) / 2 if function == "SIGMOID" else offsets)
+        return 1 - shares if self._lowest_is_white else shares
+
+
+def _first(header: "Dataset", name: str) -> Any:
+    """The first of an element's numbers. None if it is absent or empty."""
+    if name not in header or not header[name].VM:
+        return None
+    return float(header[name].value[0] if header[name].VM > 1 else header[name].value)
