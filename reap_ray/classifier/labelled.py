@@ -1,9 +1,11 @@
 """Labelled images for a classifier that exists."""
 
 import os
+import re
 from typing import Literal
 
 from reap_ray.common.errors import InputError
+from reap_ray.data.address import Address
 from reap_ray.data.image_set import ImageSet
 from reap_ray.data.opening import Opener
 from reap_ray.runs.data_summary import PixelMapping
@@ -15,10 +17,11 @@ def open_as_before(
     classes: list[str],
     bad_images: Literal["stop", "skip"],
 ) -> ImageSet:
-    images = Opener(bad_images=bad_images, pixels=pixels, known_classes=classes).open(path)
-    if images.pixels.as_options() != pixels.as_options():
+    if Address.parse(os.fspath(path)).pixels(pixels).as_options() != pixels.as_options():
         raise InputError(
             "A classifier reads every image as it read its first ones. "
             "Remove ::range= and ::bands= from the path."
         )
-    return images
+    # An option that only repeats the classifier's must not change how DICOM files are read.
+    plain = re.sub(r"::(range|bands)=.*?(?=::|$)", "", os.fspath(path))
+    return Opener(bad_images=bad_images, pixels=pixels, known_classes=classes).open(plain)

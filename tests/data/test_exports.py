@@ -78,13 +78,14 @@ MINIMAL = {"annotator": 1, "created_at": "today", "updated_at": "today"}
         ],
         fiftyone(["bee", "ant"], ["bee", "ant"].index),
         fiftyone(None, str),
+        fiftyone(["bee", "ant"], {"bee": "0", "ant": 1.0}.get),
         fiftyone(["bee", "ant"], lambda c: {"label": ["bee", "ant"].index(c), "confidence": 0.5}),
         coco(),
         {"train": [[f"pics/{file(n)}", int(c == "bee"), c] for n, c in ROWS]},
         [{"image": file(n), "answer": {"name": c}} for n, c in ROWS],
         {"file": [file(n) for n, _ in ROWS], "kind": NAMES},
     ],
-    ids=range(12),
+    ids=range(13),
 )
 def test_exports_need_no_option(folder, content):
     written = write(folder / "export/labels.json", json.dumps(content))
@@ -117,7 +118,7 @@ def test_label_studio_with_two_questions_and_an_open_task(folder):
     assert labels_of(open_images(f"{folder}::label=kind")) == [*NAMES[:5], ""]
 
 
-def test_a_broken_or_unknown_export_is_named(folder):
+def test_a_broken_export_is_named(folder):
     write(folder / "labels.json", json.dumps(coco([(0, 99)])))
     with pytest.raises(InputError, match=r"Cannot read labels.json as COCO JSON.*99"):
         open_images(folder)

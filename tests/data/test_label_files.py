@@ -81,6 +81,8 @@ GOOD = sheet("photo,kind", "{n}.png,{name}")
         (sheet("image,target", "{n}.png,0.{row}7"), "", "l.csv has no labels.*::label="),
         (sheet("photo,kind", "x{n},{name}"), "", "No column of l.csv.*photo.*kind.*::path="),
         (sheet("image,label,label", "{n}.png,{name},{odd}"), "::label=label", "'label' twice"),
+        (sheet("p,ant,bee", "{n}.png,{ant},{bee}") + "Total,3,3", "", "::label=ant,bee"),
+        (sheet("p,ant,bee", "{n}.png,{ant},{bee}") + "Total,3,3", "::label=ant,bee", "has '3'"),
         (GOOD, "::label=knd", "Did you mean 'kind'"),
         (GOOD, "::split=train", "no split 'train'"),
         (GOOD, "::encoding=klingon", "Unknown ::encoding"),
@@ -91,7 +93,7 @@ GOOD = sheet("photo,kind", "{n}.png,{name}")
         (GOOD.replace("0.png,ant", "lost.png,ant"), "", "lost.png: missing"),
         (sheet("p,ant,bee", "{n}.png,{ant},{bee}").replace("1,0", "1,1", 1), "", r"ant\|bee"),
     ],
-    ids=range(13),
+    ids=range(15),
 )
 def test_doubtful_tables_are_refused(tmp_path, text, options, message):
     write(place(tmp_path) / "l.csv", text)

@@ -18,7 +18,8 @@ class Question(InputError):
         width = min(32, max(map(len, self.choices)))
         lines = (f"{option:<{width}}  {result}" for option, result in self.choices.items())
         quotes = ", in quotes," if any(shlex.quote(each) != each for each in self.choices) else ""
-        listed = name_some(lines, 30, "\n  ")
+        plain = ("".join(c if c.isprintable() else repr(c)[1:-1] for c in line) for line in lines)
+        listed = name_some(plain, 30, "\n  ")
         return f"{self.problem} Add one of these{quotes} to the path:\n  {listed}"
 
 

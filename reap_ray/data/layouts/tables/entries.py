@@ -20,6 +20,8 @@ from reap_ray.data.tree import File
 
 def image_column_of(table: Table, file: File, finder: ImageFinder) -> int:
     finder.look_around(file, (cell for row in table.rows[:200] for cell in row))
+    if not table.rows and file.name.lower().endswith(SPREADSHEETS):
+        raise MisfitError(f"{table.name} has no rows of images and labels.")
     if table.rows and (path := finder.given.address.path):
         return table.named(path, "path")
     if table.rows and table.layout != "csv":

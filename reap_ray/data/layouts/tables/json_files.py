@@ -28,7 +28,8 @@ def _parse(text: str, name: str) -> Any:
 
     if name.lower().endswith(".json") and not re.search(r"}\s*\n{", text):
         return parse(text, 0)
-    return [parse(line, number) for number, line in enumerate(text.split("\n")) if line.strip()]
+    lines = enumerate(re.split(r"\r\n?|\n", text))
+    return [parse(line, number) for number, line in lines if line.strip()]
 
 
 def _label_studio(tasks: list[dict[str, Any]]) -> Entries:
@@ -46,12 +47,14 @@ def _label_studio(tasks: list[dict[str, Any]]) -> Entries:
 
 
 def _fiftyone(content: dict[str, Any]) -> Entries:
-    classes = content["classes"]
+    classes = content["classes"] or []
+    names = {form: name for n, name in enumerate(classes) for form in (n, str(n))}
+    names |= {name: name for name in classes}
     for stem, labels in content["labels"].items():
         for each in (labels if isinstance(labels, list) else [labels]) or [None]:
             label = each["label"] if isinstance(each, dict) else each
-            is_index = classes and isinstance(label, int) and label >= 0
-            yield {_FILE: stem, "label": classes[label] if is_index else label}
+            is_index = classes and isinstance(label, int | float) and label != -1
+            yield {_FILE: stem, "label": names[label] if is_index else names.get(label, label)}
 
 
 def _coco(content: dict[str, Any]) -> Entries:

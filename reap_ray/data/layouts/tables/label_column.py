@@ -11,7 +11,13 @@ from reap_ray.data.layouts.names import are_numbers_for, is_number
 from reap_ray.data.layouts.questions import MisfitError, Question, tally
 from reap_ray.data.layouts.splits import SPLIT_NAMES
 from reap_ray.data.layouts.tables.split_column import SPLIT_TITLES, split_column
-from reap_ray.data.layouts.tables.table import LABEL_TITLES, ROW_NUMBER, Table, is_marked, is_switch
+from reap_ray.data.layouts.tables.table import (
+    LABEL_TITLES,
+    ROW_NUMBER,
+    Table,
+    is_marked,
+    non_switches,
+)
 
 _ID = re.compile(rf"{ROW_NUMBER}|u?u?id|(image|img|file|photo|sample|row)(id|name)")
 _GROUP = re.compile(r"patient(id)?|(lesion|study|series)(id|instanceuid)|k?fold")
@@ -32,8 +38,12 @@ def labels_and_splits(table: Table, taken: set[int], address: Address) -> tuple[
     if option := address.label:
         titles = [option] if option in table.titles else option.split(",")
         named = [table.named(title.strip(), "label") for title in titles]
-    if len(named) > 1 and not all(is_switch(set(table.values(c))) for c in named):
-        raise InputError("::label= names several columns, so each must hold only 0 and 1.")
+    for column in named if len(named) > 1 else ():
+        if odd := non_switches(table.values(column)):
+            raise InputError(
+                f"One-hot columns hold only 0 and 1, but '{table.titles[column]}' of {table.name} "
+                f"has '{min(odd)}'. Correct that, or name one column in ::label=."
+            )
     with suppress(MisfitError):  # another table may have the groups
         taken = taken | ({table.named(address.group, "group")} if address.group else set())
     column, splits = split_column(table, {*taken, *named}) or (-1, [])
@@ -66,10 +76,13 @@ def _only_labels(table: Table, taken: set[int]) -> Labels:
         found = [c for c in values if c in titled + rivals or _is_code(table, titled[0], c)]
     found = [c for c in found if not any(_is_code(table, c, other) for other in found)]
     candidates = [labels_in(table, [column]) for column in found]
-    switches = [c for c in values if table.keys[c] and is_switch(set(values[c]))]
+    # One slip, or a row of totals, must not hide one-hot columns from the choices.
+    slips = {c: sum(map(non_switches(values[c]).__contains__, values[c])) for c in values}
+    switches = [c for c in values if table.keys[c] and slips[c] <= min(1, len(values[c]) // 4)]
     if len(switches) > 1 and set(switches) & set(found):
         block = labels_in(table, switches)
-        if all(value and "|" not in value for value in block.values):
+        is_exact = all(value and "|" not in value for value in block.values)
+        if is_exact and not any(slips[c] for c in switches):
             candidates = [
                 block,
                 *(labels_in(table, [c]) for c in found if c in titled or c not in switches),

@@ -7,7 +7,7 @@ from reap_ray.common.errors import name_some
 from reap_ray.data.address import Address
 from reap_ray.data.layouts.questions import Question, tally
 from reap_ray.data.layouts.splits import SPLIT_NAMES, are_splits, choose_splits, split_in
-from reap_ray.data.layouts.tables.table import LABEL_TITLES, Table, is_marked, is_switch
+from reap_ray.data.layouts.tables.table import LABEL_TITLES, Table, is_marked, non_switches
 
 _SURE_TITLES = ("split", "subset", "partition")
 SPLIT_TITLES = (*_SURE_TITLES, "set", "dataset", "usage", "phase", "fold")
@@ -24,7 +24,7 @@ def split_column(table: Table, taken: set[int]) -> tuple[int, list[str]] | None:
         if (
             (marked := SPLIT_NAMES.get(re.sub("^is|im(g|age)$", "", key)))
             and key.startswith("is")
-            and is_switch(distinct)
+            and not non_switches(distinct)
         ):
             other = "test" if marked == "train" else "train"
             return column, [marked if is_marked(value) else other for value in values]

@@ -23,8 +23,10 @@ def is_marked(cell: str) -> bool:
     return re.fullmatch(r"1([.,]0*)?|true|yes|x", cell, re.IGNORECASE) is not None
 
 
-def is_switch(cells: set[str]) -> bool:
-    return all(is_marked(c) or re.fullmatch(r"(0([.,]0*)?|false|no)?", c.lower()) for c in cells)
+def non_switches(cells: Iterable[str]) -> set[str]:
+    """Those that are neither a mark nor its absence."""
+    unmarked = re.compile(r"(0([.,]0*)?|false|no)?", re.IGNORECASE)
+    return {cell for cell in set(cells) if not (is_marked(cell) or unmarked.fullmatch(cell))}
 
 
 def tidy(rows: Iterable[Iterable[object]]) -> Rows:
