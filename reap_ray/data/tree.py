@@ -11,11 +11,12 @@ from pyarrow import fs
 from reap_ray.common.errors import InputError
 from reap_ray.common.location import Location
 
+Parts = tuple[str, ...]
 _LITTER = {"__macosx", "thumbs.db", "desktop.ini", "__pycache__", "@eadir", "$recycle.bin"}
 
 
 class File(NamedTuple):
-    parts: tuple[str, ...]
+    parts: Parts
     """The path from the walked folder, in composed Unicode whatever the disk holds."""
     location: Location
     size: int
@@ -45,7 +46,7 @@ def walk(folder: Location) -> list[File]:
 
 
 def walk_disk(
-    folder: Location, parts: tuple[str, ...] = (), ancestors: frozenset[Path] = frozenset()
+    folder: Location, parts: Parts = (), ancestors: frozenset[Path] = frozenset()
 ) -> Iterator[File]:
     """In name order. Follows links, except those that lead back up."""
     real = Path(folder.path).resolve()

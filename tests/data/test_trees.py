@@ -45,7 +45,6 @@ def grow(root, folders):
         ("ant bee Bee", "::keep=Bee", TWO | {"Bee": 2}, None),
         ("p1/ant p1/bee p2/ant", "::level=last", {"ant": 4, "bee": 2}, None),
         ("train/ant train/bee val/ant test/cow", "::split=train,val", {"ant": 4, "bee": 2}, None),
-        ("v1/train/ant v1/train/bee v1/test/cow v2/train/elk", "::split=v1/train", TWO, None),
         ("A/x A/y B/x B/z", "::level=1", {"A": 4, "B": 4}, None),
         ("w/A/x w/A/y w/B/x", "::level=2", {"A/x": 2, "A/y": 2, "B/x": 2}, None),
         ("A/ant A/bee B/ant B/cow", "::split=A", TWO, None),

@@ -6,8 +6,8 @@ from functools import partial
 from reap_ray.common.errors import InputError, first_line, name_some
 from reap_ray.data.class_names import class_key
 from reap_ray.data.file_types import ARCHIVE_EXTENSIONS, is_note, why_unread
-from reap_ray.data.layouts.companions import is_ignored
-from reap_ray.data.layouts.folders import list_folders, may_have_classes
+from reap_ray.data.layouts.folders.classes import list_folders, may_have_classes
+from reap_ray.data.layouts.folders.companions import is_ignored
 from reap_ray.data.layouts.listing import FilesAtPath, Listing
 from reap_ray.data.layouts.names import are_numbers_for
 from reap_ray.data.layouts.questions import MisfitError, Question, tally
@@ -33,44 +33,41 @@ def list_images(given: FilesAtPath) -> Listing:
     if images and wants_folders and not wants_table:
         return list_folders(given)
 
-    found, finder = Readings(), ImageFinder(given)
-    for source in label_files(finder):
-        found[_TABLE + source.name] = _attempt(partial(list_label_file, source, finder))
-    if not address.table and parquet.image_files(given):
-        found["::layout=parquet"] = _attempt(partial(parquet.list_parquet, given))
-    if images and not (wants_table or address.layout):
-        is_alone = not any(map(_fits, found.values()))
-        if is_alone or may_have_classes(images):
-            folders = _attempt(partial(list_folders, given))
-            if is_alone or not isinstance(folders, Listing) or len(folders.classes) > 1:
-                found[_FOLDERS] = folders
-
-    fitting = {option: reading for option, reading in found.items() if _fits(reading)}
-    misfits = {option: each for option, each in found.items() if option not in fitting}
-    if not fitting:
-        reasons = (
-            misfits.values() if images or given.is_one_file or wants_table or address.split else ()
+    readings, misfits = _readings(given, with_folders=not (wants_table or address.layout))
+    if not readings:
+        has_images = images or given.is_one_file or wants_table or address.split
+        raise InputError(
+            name_some(misfits.values(), 4, "\n") * bool(has_images) or _why_nothing(given)
         )
-        raise InputError(name_some(reasons, 4, "\n") or _why_nothing(given))
-    listing = _agreed(_joined(fitting) if address.split == ALL else fitting)
+    listing = _agreed(_joined(readings) if address.split == ALL else readings)
     if len(listing.classes) < 2:
-        unused = {option: str(why) for option, why in misfits.items()}
-        listing.warnings += [
-            why for o, why in unused.items() if o.endswith(SPREADSHEETS) or "::label=" in why
-        ]
+        for option, why in misfits.items():
+            listing.warnings += [why] * (option.endswith(SPREADSHEETS) or "::label=" in why)
     return listing
 
 
-def _attempt(read: Callable[[], Listing]) -> Listing | InputError:
-    try:
-        return read()
-    except InputError as error:
-        return error
+def _readings(given: FilesAtPath, with_folders: bool) -> tuple[Readings, dict[str, str]]:
+    """Those that fit, and why the others do not. A file that cannot be parsed fits."""
+    readings, misfits, finder = Readings(), dict[str, str](), ImageFinder(given)
 
+    def attempt(option: str, read: Callable[[], Listing]) -> None:
+        try:
+            readings[option] = read()
+        except MisfitError as error:
+            misfits[option] = str(error)
+        except InputError as error:
+            readings[option] = error
 
-def _fits(reading: Listing | InputError) -> bool:
-    """A file that cannot be parsed fits, since it may be the one that holds the labels."""
-    return not isinstance(reading, MisfitError)
+    for source in label_files(finder):
+        attempt(_TABLE + source.name, partial(list_label_file, source, finder))
+    if not given.address.table and parquet.image_files(given):
+        attempt("::layout=parquet", partial(parquet.list_parquet, given))
+    if with_folders and given.images and (not readings or may_have_classes(given.images)):
+        attempt(_FOLDERS, partial(list_folders, given))
+    folders = readings.get(_FOLDERS)
+    if isinstance(folders, Listing) and len(folders.classes) < 2 and len(readings) > 1:
+        del readings[_FOLDERS]
+    return readings, misfits
 
 
 def _splits(readings: Readings) -> dict[str, str]:
@@ -80,15 +77,14 @@ def _splits(readings: Readings) -> dict[str, str]:
 
 
 def _joined(readings: Readings) -> Readings:
-    parts = [each for option in _splits(readings) if isinstance(each := readings[option], Listing)]
-    if not parts or len(parts) < len(_splits(readings)):
+    splits = _splits(readings)
+    parts = [each for option in splits if isinstance(each := readings[option], Listing)]
+    if not parts or len(parts) < len(splits):
         return readings
     whole = Listing(parts[0].layout, "; ".join(part.label_source for part in parts))
     whole.records = list(dict.fromkeys(record for part in parts for record in part.records))
     whole.skipped = [entry for part in parts for entry in part.skipped]
-    return {"::layout=csv": whole} | {
-        o: readings[o] for o in readings if o not in _splits(readings)
-    }
+    return {"::layout=csv": whole} | {o: each for o, each in readings.items() if o not in splits}
 
 
 def _agreed(readings: Readings) -> Listing:
@@ -114,9 +110,8 @@ def _example(readings: Readings) -> str:
     first: dict[str, str] = {}
     listings = (reading for reading in readings.values() if isinstance(reading, Listing))
     for record in (record for each in listings for record in each.records if record.class_name):
-        if (
-            other := first.setdefault(record.location.path, record.class_name)
-        ) != record.class_name:
+        other = first.setdefault(record.location.path, record.class_name)
+        if other != record.class_name:
             return f" {record.name} is '{other}' in one, and '{record.class_name}' in another."
     return ""
 

@@ -28,21 +28,22 @@ def image_column_of(table: Table, file: File, finder: ImageFinder) -> int:
         return 0
     if (column := find_image_column(table, partial(finder.find, file))) is not None:
         return column
-    # With a class for each of many rows, it may label the images by names that we cannot match.
-    words = [
-        v
-        for c in table.columns
-        if not all(map(is_number, v := table.values(c))) or table.keys[c] in LABEL_TITLES
-    ]
-    has_labels = any(1 < len(set(each)) <= len(each) / 2 for each in words)
-    has_labels &= file.name.lower().endswith(SPREADSHEETS) and 2 * len(table.rows) >= min(
-        1000, len(finder.given.images)
-    )
-    is_unknown_format = file.name.lower().endswith(".json") and finder.is_mentioned_in(file)
-    raise (InputError if has_labels or is_unknown_format else MisfitError)(
+    raise (InputError if _may_hold_labels(table, file, finder) else MisfitError)(
         f"No column of {table.name} names the images here. {table.described()} Name the column "
         "with ::path=, and the images' folder with ::images= if they lie elsewhere."
     )
+
+
+def _may_hold_labels(table: Table, file: File, finder: ImageFinder) -> bool:
+    """In a shape that we do not know, or under names that we cannot match."""
+    if not file.name.lower().endswith(SPREADSHEETS):
+        return file.name.lower().endswith(".json") and finder.is_mentioned_in(file)
+    columns = ((table.keys[column], set(table.values(column))) for column in table.columns)
+    words = (
+        cells for key, cells in columns if key in LABEL_TITLES or not all(map(is_number, cells))
+    )
+    is_long = 2 * len(table.rows) >= min(1000, len(finder.given.images))
+    return is_long and any(1 < len(cells) <= len(table.rows) / 2 for cells in words)
 
 
 def list_label_file(source: LabelFile, finder: ImageFinder) -> Listing:
@@ -52,10 +53,8 @@ def list_label_file(source: LabelFile, finder: ImageFinder) -> Listing:
     if isinstance(table, InputError):
         raise MisfitError(table) if wanted and own_split not in (None, wanted) else table
     column = image_column_of(table, file, finder)
-    paths, (labels, splits) = (
-        table.values(column),
-        labels_and_splits(table, {column}, given.address),
-    )
+    paths = table.values(column)
+    labels, splits = labels_and_splits(table, {column}, given.address)
     # `0,cat` and `1,dog` number the classes, even if 0.jpg and 1.jpg are among the images.
     is_short = len(set(labels.values)) == len(paths) < len(given.images)
     if not any(labels.values) or (is_short and all(map(is_number, paths))):
@@ -63,9 +62,8 @@ def list_label_file(source: LabelFile, finder: ImageFinder) -> Listing:
 
     facts = zip(paths, labels.values, splits or [""] * len(paths), strict=True)
     found = [finder.find(file, *row) for row in facts]
-    splits = splits or [
-        own_split or _split_at(*each) for each in zip(found, labels.values, strict=True)
-    ]
+    places = map(_split_at, found, labels.values)
+    splits = splits or [own_split or place for place in places]
     where = f", images in column '{table.titles[column]}' and labels in '{labels.option}'"
     listing = Listing(table.layout, name + where * (table.layout == "csv"))
     listing.warnings += filter(None, [warning])

@@ -49,11 +49,8 @@ def labels_and_splits(table: Table, taken: set[int], address: Address) -> tuple[
     column, splits = split_column(table, {*taken, *named}) or (-1, [])
     # A column of train, test and something else may as well be the labels.
     is_sure = splits and (table.keys[column] in SPLIT_TITLES or set(splits) <= SPLIT_NAMES.keys())
-    labels = (
-        labels_in(table, named)
-        if named
-        else _only_labels(table, taken | {column if is_sure else -1})
-    )
+    taken = taken | {column} if is_sure else taken
+    labels = labels_in(table, named) if named else _only_labels(table, taken)
     return labels, [] if splits and labels.option == table.option_name(column) else splits
 
 
@@ -83,10 +80,8 @@ def _only_labels(table: Table, taken: set[int]) -> Labels:
         block = labels_in(table, switches)
         is_exact = all(value and "|" not in value for value in block.values)
         if is_exact and not any(slips[c] for c in switches):
-            candidates = [
-                block,
-                *(labels_in(table, [c]) for c in found if c in titled or c not in switches),
-            ]
+            others = [column for column in found if column in titled or column not in switches]
+            candidates = [block, *(labels_in(table, [column]) for column in others)]
         elif len(found) > 1:
             candidates.insert(0, block)
     if any(each.values != candidates[0].values for each in candidates):
@@ -114,9 +109,9 @@ def _is_bookkeeping(table: Table, column: int, values: list[str]) -> bool:
 def _is_code(table: Table, column: int, other: int) -> bool:
     """Whether it numbers the classes that `other` names, as `kind_id` does beside `kind`."""
     stems = {re.sub(r"(id|idx|index|code|name)$", "", table.keys[c]) for c in (column, other)}
-    return (
-        len(stems) == 1 or (table.keys[column], table.keys[other]) == ("label", "classname")
-    ) and are_numbers_for(set(zip(table.values(column), table.values(other), strict=True)))
+    if len(stems) > 1 and (table.keys[column], table.keys[other]) != ("label", "classname"):
+        return False
+    return are_numbers_for(set(zip(table.values(column), table.values(other), strict=True)))
 
 
 def _measures_or_describes(key: str, values: list[str]) -> bool:

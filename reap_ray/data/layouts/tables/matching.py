@@ -12,9 +12,8 @@ from reap_ray.data.file_types import has_image_extension, is_image, stem_of
 from reap_ray.data.layouts.listing import FilesAtPath
 from reap_ray.data.layouts.names import is_number, means_masks
 from reap_ray.data.layouts.splits import split_in
-from reap_ray.data.tree import File, composed, single_file, walk
+from reap_ray.data.tree import File, Parts, composed, single_file, walk
 
-Parts = tuple[str, ...]
 _UPLOADED = re.compile(r"[0-9a-f]{8}-(.+)")
 
 

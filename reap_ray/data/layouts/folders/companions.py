@@ -10,9 +10,8 @@ from reap_ray.data.file_types import stem_of
 from reap_ray.data.layouts.listing import FilesAtPath, Listing
 from reap_ray.data.layouts.names import MASK, is_wrapper, means_masks
 from reap_ray.data.layouts.questions import Question
-from reap_ray.data.tree import File
+from reap_ray.data.tree import File, Parts
 
-Parts = tuple[str, ...]
 _WITH_ENDING = re.compile(r"(?P<stem>.+?)(?P<tag>[ _.-]+[^\W\d_]+)[ _-]?\d*")
 _WITH_BEGINNING = re.compile(r"(?P<tag>[^\W\d_]+[ _-]+)(?P<stem>.+)")
 _MASK_TAG = re.compile(rf"^({MASK})[_-]|[_.-]({MASK})([_-]?\d+)?$", re.IGNORECASE)

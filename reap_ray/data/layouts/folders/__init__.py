@@ -1,0 +1,1 @@
+"""Class folders: `companions` drops masks, `descent` passes splits, and `classes` reads them."""
