@@ -10,7 +10,7 @@ from reap_ray.data.address import Address
 from reap_ray.data.class_names import as_number, class_key, usual_spellings
 from reap_ray.data.image_set import ImageSet, Skipped
 from reap_ray.data.layouts.listing import Listing
-from reap_ray.data.layouts.names import means_no_label
+from reap_ray.data.layouts.names import is_number, means_no_label
 from reap_ray.data.layouts.questions import Question, tally
 
 _DECORATION = re.compile(r"\x1b\[[\d;]*m|</?[a-z]+>|&nbsp;|\t.*")
@@ -52,6 +52,7 @@ def _fault(label: str, known: set[str]) -> str | None:
     listed, commas = _parts(label, "|;"), _parts(label, ",")
     # A comma also occurs within names, such as `tench, Tinca tinca`.
     is_list = len(commas) > 1 and (label.startswith("[") or known.issuperset(commas))
+    is_list |= len(commas) > 3 and all(map(is_number, commas))  # a box
     if is_list or (len(listed) > 1 and not known.isdisjoint(listed)):
         return f"several labels ({label}); if that is one class, name it in ::keep="
     return None

@@ -47,7 +47,7 @@ _TURNS: dict[object, Image.Transpose] = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
-_BITS_TAG, _SAMPLES_TAG, _EXTRA_SAMPLES_TAG = 258, 277, 338
+_SUBFILE_TAG, _BITS_TAG, _SAMPLES_TAG, _EXTRA_SAMPLES_TAG, _FORMAT_TAG = 254, 258, 277, 338, 339
 
 # MAX_PIXELS is the limit that counts; Pillow would warn well below it.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
@@ -126,8 +126,11 @@ def _pillow_reads_whole(image: Image.Image, data: bytes, mapping: PixelMapping) 
         return False
     if mapping.edition < 3:
         return True
-    has_extra_band = tags.get(_EXTRA_SAMPLES_TAG) or image.mode == "RGBA"
-    return not has_extra_band and (not getattr(image, "is_animated", False) or has_one_page(data))
+    has_extra_band = image.mode == "RGBA" or (tags.get(_EXTRA_SAMPLES_TAG) and image.mode != "CMYK")
+    is_thumbnail, is_signed = tags.get(_SUBFILE_TAG, 0) & 1, 2 in tags.get(_FORMAT_TAG, ())
+    if has_extra_band or is_thumbnail or is_signed:
+        return False
+    return not getattr(image, "is_animated", False) or has_one_page(data)
 
 
 def _as_raster(image: Image.Image, mapping: PixelMapping) -> Raster | None:

@@ -8,7 +8,7 @@ from reap_ray.data.tree import File
 IMAGE_EXTENSIONS = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".tif", ".tiff", ".webp", ".bmp", ".gif"),
     *(".ppm", ".pgm", ".pbm", ".pnm", ".avif", ".heic", ".heif", ".hif", ".jp2", ".j2k"),
-    *(".dcm", ".dicom", ".ima"),
+    *(".dcm", ".dicom", ".dic", ".ima"),
 )
 ARCHIVE_EXTENSIONS = (".zip", ".tar", ".tar.gz", ".tgz", ".7z", ".rar")
 _NOTE_EXTENSIONS = (

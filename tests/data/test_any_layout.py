@@ -166,8 +166,8 @@ def fiftyone(draft):
 
 def coop(draft):
     draft.stray("held/back.png")
-    train = [[file, 0, label] for file, label in draft.loose()]
-    draft.save("split.json", {"train": train, "test": [["held/back.png", 0, "cow"]]})
+    train = [[file, draft.labels.index(label), label] for file, label in draft.loose()]
+    draft.save("split.json", {"train": train, "test": [["held/back.png", 99, "cow"]]})
 
 
 TABLES = [csv_file, one_hot, text_list, json_lines, parquet, workbook, coco, label_studio]

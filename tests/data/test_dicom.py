@@ -50,13 +50,16 @@ def lookup(table, bits):
         ),
         dicom(deep(GREY), WindowCenter=None, WindowWidth=None, RescaleSlope=None),
         dicom(deep(GREY), WindowCenter=0, WindowWidth=0),
+        dicom(deep(GREY), WindowCenter="9.5", WindowWidth=9).replace(b"9.5", b"9,5"),
+        dicom(WIDE + 700, VOILUTSequence=[item()], **window(700, 955)),
+        dicom(WIDE, VOILUTSequence=lookup(deep(np.arange(256)), 16)),
         dicom(deep(GREY), bare="implicit"),
         dicom(deep(GREY), bare="explicit"),
         dicom(deep(GREY))[128:],
         dicom(deep(GREY), codec=(uid.JPEGLSLossless, imagecodecs.jpegls_encode)),
         dicom(deep(GREY), codec=(uid.JPEGLosslessSV1, imagecodecs.ljpeg_encode)),
     ],
-    ids=range(18),
+    ids=range(21),
 )
 def test_a_scan_looks_as_its_header_says(data):
     assert (shown(data)[..., 0] == GREY).all()
@@ -128,8 +131,15 @@ def test_a_range_overrides_the_window_and_predict_refuses_what_it_would_blank(wo
         classifier.predict(dicom(deep(GREY, 14) + 9000, bits=15, **window(0, 32767)))
 
 
-def test_a_window_that_misses_the_image_is_refused():
-    data = dicom(WIDE, **window(2000, 3000))
+def test_hounsfield_units_are_alike_at_any_depth(tmp_path):
+    for name, bits in (("a", 12), ("b", 16)):
+        write(tmp_path / name / "0.dcm", dicom(WIDE * 8, bits=bits, Modality="CT"))
+    assert len(set(open_images(tmp_path).table["digest"].to_pylist())) == 1
+
+
+@pytest.mark.parametrize("shows", [window(2000, 3000), window(0, 65535)])
+def test_a_window_that_misses_the_image_is_refused(shows):
+    data = dicom(WIDE, **shows)
     with pytest.raises(InputError, match="its own window would blank it; set a ::range="):
         shown(data)
-    assert not np.asarray(decode(data)).any()
+    assert np.asarray(decode(data)).max() <= 1

@@ -84,8 +84,9 @@ MINIMAL = {"annotator": 1, "created_at": "today", "updated_at": "today"}
         {"train": [[f"pics/{file(n)}", int(c == "bee"), c] for n, c in ROWS]},
         [{"image": file(n), "answer": {"name": c}} for n, c in ROWS],
         {"file": [file(n) for n, _ in ROWS], "kind": NAMES},
+        {"file": {n: file(n) for n, _ in ROWS}, "kind": dict(ROWS)},
     ],
-    ids=range(13),
+    ids=range(14),
 )
 def test_exports_need_no_option(folder, content):
     written = write(folder / "export/labels.json", json.dumps(content))
@@ -124,8 +125,13 @@ def test_a_broken_export_is_named(folder):
         open_images(folder)
 
 
+def test_two_categories_of_one_name_stay_apart(folder):
+    write(folder / "labels.json", json.dumps(coco()).replace("bee", "ant"))
+    assert open_images(folder).counts == {"ant (5)": 3, "ant (6)": 3}
+
+
 def test_coop_splits(folder):
-    rows = [[file(n), 0, name] for n, name in ROWS]
+    rows = [[file(n), int(name == "bee"), name] for n, name in ROWS]
     write(folder / "split.json", json.dumps({"train": rows[::2], "test": rows[1::2]}))
     assert choices(folder) == ["::split=test", "::split=train", "::split=all"]
     assert labels_of(open_images(f"{folder}::split=test")) == NAMES[1::2]
@@ -169,10 +175,28 @@ def test_every_sheet_of_a_workbook_is_read(folder, sheets):
         assert labels_of(open_images(path)) == NAMES
 
 
+def test_a_merged_cell_labels_each_of_its_rows(folder):
+    book = openpyxl.load_workbook(workbook(folder, {"all": [TITLES, *PAIRS]}) / "labels.xlsx")
+    for span in ("B2:B4", "B5:B7"):
+        book["all"].merge_cells(span)
+    book.save(folder / "labels.xlsx")
+    assert labels_of(open_images(folder)) == NAMES
+
+
+def test_the_sheets_may_be_the_classes(folder):
+    rows = {c: [(f, "AB"[n % 2]) for n, (f, name) in enumerate(PAIRS) if name == c] for c in NAMES}
+    workbook(folder, {name: [("photo", "by"), *each] for name, each in rows.items()})
+    assert choices(folder) == ["::label=sheet", "::label=by"]
+
+
 def test_sheets_that_are_splits_or_say_other_things(folder):
     workbook(folder, {"Train": [TITLES, *PAIRS[:4]], "Test": [TITLES, *PAIRS[4:]]})
     assert choices(folder) == ["::split=test", "::split=train", "::split=all"]
     cameras = [("photo", "camera"), *((file(n), f"c{n % 2}") for n, _ in ROWS)]
     workbook(folder, {"kinds": [TITLES, *PAIRS], "gear": cameras})
-    assert choices(folder) == ["::table=labels.xlsx/kinds", "::table=labels.xlsx/gear"]
+    assert choices(folder) == [
+        "::table=labels.xlsx/kinds",
+        "::table=labels.xlsx/gear",
+        "::table=all",
+    ]
     assert labels_of(open_images(f"{folder}::table=labels.xlsx/kinds")) == NAMES

@@ -47,6 +47,11 @@ def sheet(header, row, names=NAMES):
         ("l.csv", sheet("a,b,kind", "{row},{n},{name}"), "::path=b::label=3"),
         ("l.csv", sheet("photo,kind,set", "{n}.png,{name},train") + "9.png,x,val", "::split=train"),
         ("l.csv", sheet("photo,kind,is_valid", "{n}.png,{name},{odd}"), "::split=all"),
+        (
+            "l.csv",
+            sheet("photo,ant,bee", "{n}.png,{ant},{bee}").replace(",1", ",Y").replace(",0", ",N"),
+            "",
+        ),
         ("l.txt", sheet("", "pics/{n}.png {name}"), ""),
         ("l.txt", sheet("", "{name} pics/{n}.png"), ""),
         ("l.txt", sheet("photo kind", "{n} {name}"), ""),
@@ -56,7 +61,7 @@ def sheet(header, row, names=NAMES):
         ("l.json", json.dumps([{"im": f"{n}.png", "y": name} for n, name in enumerate(NAMES)]), ""),
         ("l.json", json.dumps({"ant": ["0", "1", "2"], "bee": ["3", "4", "5"]}), ""),
     ],
-    ids=range(24),
+    ids=range(25),
 )
 def test_columns_are_found_by_their_values(tmp_path, file, text, options):
     write(place(tmp_path / "d") / file, text)
@@ -119,6 +124,15 @@ def test_doubtful_tables_are_refused(tmp_path, text, options, message):
             "::label=sick,blurred ::label=sick ::label=blurred",
         ),
         (sheet("a,b,kind", "{row},{n},{name}"), "::path=a ::path=b"),
+        (sheet("p,label,train", "{n}.png,{name},{odd}"), "::split=test ::split=train ::split=all"),
+        (sheet("p,kind,label", "{n}.png,{name},"), "::label=kind ::label=label"),
+        (sheet("", "{n}.png,{row},7,8,9,{bee}"), " ".join(f"::label={n}" for n in range(2, 7))),
+        (
+            sheet("p,kind,part", "{n}.png,{name},{name}_set")
+            .replace("ant_", "train_")
+            .replace("bee_", "test_"),
+            "::split=test ::split=train ::split=all",
+        ),
         (sheet("p,kind,split", "{n}.png,{name},{odd}"), "::split=0 ::split=1 ::split=all"),
         (GOOD.replace("ant", "-1", 1), "::unlabelled=-1 ::keep=-1"),
         (GOOD.replace("ant", "#N/A", 1), "::unlabelled=#N/A ::keep=#N/A"),
@@ -126,7 +140,7 @@ def test_doubtful_tables_are_refused(tmp_path, text, options, message):
         (GOOD.replace("ant", "<b>ant</b>", 1), "::keep=<b>ant</b>"),
         (sheet("p,kind", "{n}.png,{name}", ["1.0", *"11222"]), "::keep=1.0"),
     ],
-    ids=range(15),
+    ids=range(19),
 )
 def test_tables_with_several_readings_ask(tmp_path, text, offered):
     write(place(tmp_path) / "l.csv", text)
@@ -251,7 +265,7 @@ def test_a_table_that_agrees_with_the_class_folders_or_has_no_classes(tmp_path, 
 )
 def test_a_table_that_differs_from_the_class_folders_asks(tmp_path, file, text):
     write(place(tmp_path, "{name}/{n}.png") / file, text)
-    assert choices(tmp_path) == [f"::table={file}", "::layout=folders"]
+    assert choices(tmp_path) == ["::layout=folders", f"::table={file}"]
     assert labels_of(open_images(f"{tmp_path}::layout=folders")) == NAMES
 
 
@@ -259,9 +273,50 @@ def test_competing_label_files_and_unlisted_images_are_named(tmp_path):
     write(place(tmp_path) / "first.csv", GOOD.replace("5.png,bee", ""))
     assert re.search("not in first.csv.*pics/5.png", open_images(tmp_path).warnings[0])
     write(tmp_path / "second.csv", GOOD)
-    assert choices(tmp_path) == ["::table=first.csv", "::table=second.csv"]
+    assert choices(tmp_path) == ["::table=first.csv", "::table=second.csv", "::table=all"]
     write(tmp_path / "first.csv", GOOD)
     assert labels_of(open_images(tmp_path)) == NAMES
+
+
+def test_label_files_are_joined_only_if_they_fit_together(tmp_path):
+    header, *rows = GOOD.splitlines()
+    write(place(tmp_path) / "train.csv", "\n".join([header, *rows[:4]]))
+    write(tmp_path / "val.csv", "\n".join([header, *rows[4:]]))
+    for option in ("::table=all", "::split=all", "::split=train,val"):
+        assert labels_of(open_images(f"{tmp_path}{option}")) == NAMES
+    for text in ("photo,sex\n4.png,m\n5.png,f", "photo,kind\n0.png,bee\n5.png,bee"):
+        write(tmp_path / "val.csv", text)
+        with pytest.raises(InputError, match="cannot be joined"):
+            open_images(f"{tmp_path}::split=all")
+
+
+@pytest.mark.parametrize(
+    ("files", "table", "rows"),
+    [
+        ("train/0 train/1", "test.csv", "test/0.png,a test/1.png,b"),
+        ("train/0 train/1 test/0", "test.csv", "0,a 1.png,b"),
+        ("cam1/0 cam1/1", "l.csv", "cam1/0.png,a cam1/1.png, cam2/1.png,b"),
+    ],
+)
+def test_no_image_stands_in_for_a_missing_one(tmp_path, files, table, rows):
+    for n, name in enumerate(files.split()):
+        write(tmp_path / f"{name}.png", picture(n, n, size=8))
+    write(tmp_path / table, "\n".join(["file,label", *rows.split()]))
+    with pytest.raises(InputError, match=r"1\.png: missing"):
+        open_images(tmp_path / table)
+
+
+def test_a_row_means_the_image_and_not_its_mask(tmp_path):
+    place(place(tmp_path, "images/p{n}.png"), "annotations/trimaps/p{n}.png", shade=1)
+    write(tmp_path / "annotations/trainval.txt", sheet("", "p{n} {name}"))
+    assert all(f.startswith("images") for f in open_images(tmp_path).table["name"].to_pylist())
+
+
+def test_a_table_of_ones_own_is_no_benchmark(tmp_path):
+    write(place(tmp_path) / "l.csv", sheet("lesion_id,image_id,dx,label", "x,{n},d{odd},{name}"))
+    assert labels_of(open_images(tmp_path)) == NAMES
+    write(tmp_path / "HAM10000_metadata.csv", sheet("lesion_id,image_id,dx", "x,{n},d{odd}"))
+    assert choices(tmp_path)[:2] == ["::table=HAM10000_metadata.csv", "::table=l.csv"]
 
 
 def test_easyset_lists_start_from_the_projects_folder(tmp_path):
@@ -281,3 +336,11 @@ def test_parquet_columns(tmp_path):
     pq.write_table(pa.table(columns | {"site": list("xyxyxy")}), tmp_path / "train.parquet")
     assert choices(tmp_path) == ["::label=kind", "::label=site"]
     assert open_images(f"{tmp_path}::label=site").counts == {"x": 3, "y": 3}
+
+
+def test_parquet_configurations_stay_apart(tmp_path):
+    for shade, name in enumerate(["animals/train-0-of-2", "animals/train-1-of-2", "cars/train-0"]):
+        table = pa.table({"jpg": [encoded(picture(shade, n)) for n in range(6)], "kind": NAMES})
+        pq.write_table(table, write(tmp_path / f"{name}.parquet", b""))
+    assert choices(tmp_path)[:2] == ["::split=animals/train", "::split=cars/train"]
+    assert len(open_images(f"{tmp_path}::split=animals/train")) == 12

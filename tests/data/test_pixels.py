@@ -108,6 +108,13 @@ def test_an_image_of_another_depth_is_refused_unless_a_range_is_chosen(tmp_path,
     assert len(open_images(f"{tmp_path}::range=0:65535")) == 12
 
 
+def test_negative_controls_are_kept(tmp_path):
+    for n in range(8):
+        values = 10 + scene(n, 1)[..., 0] * (0.1, 11)[n % 2]
+        write(tmp_path / "ab"[n % 2] / f"{n}.tif", tiff(values.astype(np.uint16)))
+    assert len(open_images(tmp_path)) == 8
+
+
 def test_water_and_cloud_among_many_scenes_are_kept(tmp_path):
     for n in range(300):
         low, spread = {0: (150, 20), 1: (3000, 300)}.get(n, (400, 2000))

@@ -35,6 +35,22 @@ def test_infrared_is_no_transparency(as_stored, tag):
     assert (shown(data, (4, 1, 2)) == values[..., [3, 0, 1]]).all()
 
 
+def test_a_fourth_band_of_one_value_is_padding():
+    assert (shown(tiff(np.dstack([RGB, RGB[..., 0] * 0 + 254]), **ALPHA)) == RGB).all()
+
+
+def test_a_thumbnail_may_come_first():
+    assert (shown(pages((RGB[::4, ::4], {"subfiletype": 1}), RGB)) == RGB).all()
+
+
+def test_imagejs_stacks():
+    green = np.outer([0, 1, 0], np.arange(256) * 256).astype(np.uint16)
+    channels = tiff(np.stack(BANDS), imagej=True, colormap=green, metadata={"axes": "CYX"})
+    assert (shown(channels) == RGB).all()
+    with pytest.raises(InputError, match="3 pages; PATH::bands=1 takes"):
+        shown(tiff(np.stack(BANDS), imagej=True, metadata={"axes": "TYX"}))
+
+
 def test_a_band_that_is_empty_or_full_is_transparency():
     values = np.dstack([RGB, np.full(RGB.shape[:2], 255, np.uint8)])
     values[:4, :, 3], values[4, :, 3] = 0, 128

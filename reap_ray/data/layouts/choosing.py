@@ -1,6 +1,6 @@
 """Each layout says what it would read. If all that fit agree, that is read; otherwise we ask."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import partial
 
 from reap_ray.common.errors import InputError, first_line, name_some
@@ -39,7 +39,11 @@ def list_images(given: FilesAtPath) -> Listing:
         raise InputError(
             name_some(misfits.values(), 4, "\n") * bool(has_images) or _why_nothing(given)
         )
-    listing = _agreed(_joined(readings) if address.split == ALL else readings)
+    if address.table == ALL:
+        readings = _joined(readings, list(readings))
+    elif address.split == ALL or "," in (address.split or ""):
+        readings = _joined(readings, _splits(readings))
+    listing = _agreed(readings)
     if len(listing.classes) < 2:
         for option, why in misfits.items():
             listing.warnings += [why] * (option.endswith(SPREADSHEETS) or "::label=" in why)
@@ -76,15 +80,22 @@ def _splits(readings: Readings) -> dict[str, str]:
     return splits if len(set(splits.values())) == len(splits) > 1 else {}
 
 
-def _joined(readings: Readings) -> Readings:
-    splits = _splits(readings)
-    parts = [each for option in splits if isinstance(each := readings[option], Listing)]
-    if not parts or len(parts) < len(splits):
+def _joined(readings: Readings, options: Collection[str]) -> Readings:
+    """With those of `options` as one, if they have the same columns and never disagree."""
+    parts = [each for option in options if isinstance(each := readings[option], Listing)]
+    for error in (readings[option] for option in options):
+        if isinstance(error, InputError):
+            raise error
+    if not parts:
         return readings
     whole = Listing(parts[0].layout, "; ".join(part.label_source for part in parts))
-    whole.records = list(dict.fromkeys(record for part in parts for record in part.records))
-    whole.skipped = [entry for part in parts for entry in part.skipped]
-    return {"::layout=csv": whole} | {o: each for o, each in readings.items() if o not in splits}
+    columns = {part.label_source.partition(" and labels in ")[2] for part in parts}
+    if (example := _example({option: readings[option] for option in options})) or len(columns) > 1:
+        raise InputError(f"These cannot be joined: {whole.label_source}.{example} Name one file.")
+    records = (record for part in parts for record in part.records)
+    whole.records = list({(r.location.path, r.class_name): r for r in records}.values())
+    whole.skipped = [entry for part in parts for entry in part.skipped if entry.damaged]
+    return {"::layout=csv": whole} | {o: each for o, each in readings.items() if o not in options}
 
 
 def _agreed(readings: Readings) -> Listing:
@@ -94,14 +105,15 @@ def _agreed(readings: Readings) -> Listing:
         if isinstance(reading, Listing) and all(_implies(reading, r) for r in readings.values()):
             return reading
     choices, splits = dict[str, str](), _splits(readings)
-    for option, reading in readings.items():
+    for option, reading in sorted(readings.items(), key=lambda item: item[0] != _FOLDERS):
         if isinstance(reading, Question) and option == _FOLDERS:
             choices |= reading.choices
         elif option in splits:
             choices[f"::split={splits[option]}"] = f"{option[len(_TABLE) :]}, {_shown(reading)}"
         else:
             choices[option] = _shown(reading)
-    choices |= {f"::split={ALL}": "every split"} if splits else {}
+    if splits or sum(option.startswith(_TABLE) for option in readings) > 1:
+        choices[f"::{'split' if splits else 'table'}={ALL}"] = "the label files together"
     raise Question(f"It can be read in several ways.{_example(readings)}", choices)
 
 

@@ -15,7 +15,7 @@ MASK = (
 _NO_LABEL = re.compile(
     r"(un|not?|to|needs?)[ _-]?(be[ _-])?(label(s|l?ed)?|sort(ed)?|classif(y|ied)|categori[sz]ed"
     r"|annotated?|assigned|tagged|review|do)([ _-]?(images|data))?"
-    r"|-1([.,]0*)?|#?n/?a|<na>|nan|null|(?-i:None)|tbd|\?+|-+|#(ref!|value!|name\?)",
+    r"|-1([.,]0*)?|#?n/?a|<na>|nan|null|(?-i:None)|tbd|ditto|\"|〃|\?+|-+|#(ref!|value!|name\?)",
     re.IGNORECASE,
 )
 

@@ -21,10 +21,18 @@ _SPLIT_WORDS = SPLIT_NAMES | {
 }
 
 
-def split_in(name: str) -> str | None:
-    """The split that a name or a path mentions last, as in `train_images`."""
-    words = (re.sub(r"(set|data|images)$", "", word) for word in reversed(words_of(name)))
-    return next((_SPLIT_WORDS[word] for word in words if word in _SPLIT_WORDS), None)
+def split_in(path: str) -> str | None:
+    """The split that the last such name in a path mentions. `train_test` stands for neither."""
+    for name in reversed(path.split("/")):
+        words = (re.sub(r"(set|data|images)$", "", word) for word in words_of(name))
+        if splits := {_SPLIT_WORDS[word] for word in words if word in _SPLIT_WORDS}:
+            return splits.pop() if len(splits) == 1 else None
+    return None
+
+
+def split_called(name: str) -> str | None:
+    """Stricter: `Test_Images` is called test, but `test_tube` only mentions it."""
+    return SPLIT_NAMES.get(re.sub(r"[ _-]?(set|data|images|imgs|split)$", "", name.lower()))
 
 
 def are_splits(names: Collection[str]) -> bool:

@@ -1,6 +1,7 @@
 """DICOM as a viewer shows it: by each file's own rescale, window and polarity."""
 
 import io
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -36,10 +37,11 @@ def read_dicom(data: bytes, mapping: PixelMapping) -> Raster:
         return Raster(values, bits=bits if mapping.windows else None)
 
     greys = [_Grey(scan, frame, stored[frame], mapping) for frame, _ in chosen]
-    if mapping.windows and all(grey.has_window for grey in greys):
-        return Raster(np.dstack([grey.windowed() for grey in greys]), is_windowed=True)
+    shares = [grey.windowed() if mapping.windows else None for grey in greys]
+    if all(each is not None for each in shares):
+        return Raster(np.dstack(shares), is_windowed=True)  # type: ignore[arg-type]
     values = np.dstack([grey.in_modality_units() for grey in greys])
-    bits = scan.get("BitsStored") if mapping.windows and not greys[0].has_rescale else None
+    bits = scan.get("BitsStored") if mapping.windows and not greys[0].has_unit else None
     return Raster(values.astype(np.uint16) if bits and bits < 8 else values, bits=bits)
 
 
@@ -98,20 +100,20 @@ class _Grey:
         return next((group[name][0] for group in groups if group.get(name)), self._scan)
 
     @property
-    def has_rescale(self) -> bool:
+    def has_unit(self) -> bool:
+        """Otherwise its values are shares of what the detector can count."""
         line = [_first(self._rescale, name) for name in ("RescaleSlope", "RescaleIntercept")]
-        is_identity = None in line or line == [1, 0]
-        return bool(self._rescale.get("ModalityLUTSequence")) or not is_identity
-
-    @property
-    def has_window(self) -> bool:
-        centre, width = (_first(self._window, name) for name in ("WindowCenter", "WindowWidth"))
-        return bool(self._window.get("VOILUTSequence")) or (centre is not None and (width or 0) > 0)
+        is_rescaled = self._rescale.get("ModalityLUTSequence") or not (
+            None in line or line == [1, 0]
+        )
+        return bool(is_rescaled) or self._scan.get("Modality") in ("CT", "MR", "PT", "NM")
 
     def _rescaled(self, values: np.ndarray) -> np.ndarray:
         from pydicom.pixels import apply_modality_lut
 
-        is_blank = self._rescale.get("RescaleSlope", 1) is None
+        is_blank = any(
+            self._rescale.get(name, 1) is None for name in ("RescaleSlope", "RescaleIntercept")
+        )
         return values if is_blank else apply_modality_lut(values, self._rescale)
 
     def in_modality_units(self) -> np.ndarray:
@@ -122,24 +124,33 @@ class _Grey:
             values = (-1 if is_signed else 2**scan.BitsStored - 1) - values
         return self._rescaled(values)
 
-    def windowed(self) -> np.ndarray:
-        """With black at 0 and white at 1. A file may offer several windows; the first counts."""
+    def windowed(self) -> np.ndarray | None:
+        """With black at 0 and white at 1, by its first window. None if it has no usable one."""
+        values = self._rescaled(self._stored).astype(np.float32)
+        for apply in (self._by_table, self._by_centre_and_width):
+            with suppress(AttributeError, LookupError, NotImplementedError, TypeError, ValueError):
+                shares = apply(values)
+                return 1 - shares if self._lowest_is_white else shares
+        return None
+
+    def _by_table(self, values: np.ndarray) -> np.ndarray:
         from pydicom.pixels import apply_voi
 
-        values, header = self._rescaled(self._stored).astype(np.float32), self._window
-        if tables := header.get("VOILUTSequence"):
-            header.file_meta = self._scan.file_meta  # for the table's byte order
-            shares = apply_voi(np.rint(values).astype(int), header) / (
-                2 ** tables[0].LUTDescriptor[2] - 1
-            )
-        else:
-            centre, width = _first(header, "WindowCenter"), _first(header, "WindowWidth")
-            function = header.get("VOILUTFunction") or "LINEAR"
-            if function == "LINEAR" and width > 1:  # it counts whole steps
-                centre, width = centre - 0.5, width - 1
-            offsets = (values - centre) / width
-            shares = 0.5 + (np.tanh(2 * offsets) / 2 if function == "SIGMOID" else offsets)
-        return 1 - shares if self._lowest_is_white else shares
+        count, first, _ = self._window.VOILUTSequence[0].LUTDescriptor
+        self._window.file_meta = self._scan.file_meta  # for the table's byte order
+        # Tables often declare more bits than they fill.
+        white = apply_voi(np.arange(first, first + (count or 2**16)), self._window).max()
+        return apply_voi(np.rint(values).astype(int), self._window) / max(1, int(white))
+
+    def _by_centre_and_width(self, values: np.ndarray) -> np.ndarray:
+        centre, width = (_first(self._window, name) for name in ("WindowCenter", "WindowWidth"))
+        if width <= 0:
+            raise ValueError(width)
+        function = self._window.get("VOILUTFunction") or "LINEAR"
+        if function == "LINEAR" and width > 1:  # it counts whole steps
+            centre, width = centre - 0.5, width - 1
+        offsets = (values - centre) / width
+        return 0.5 + (np.tanh(2 * offsets) / 2 if function == "SIGMOID" else offsets)
 
 
 def _first(header: "Dataset", name: str) -> Any:

@@ -14,8 +14,8 @@ _USUAL_TOPS = (1, *(2**bits - 1 for bits in (8, 10, 12, 14, 16)))
 _WELL_FILLED = 0.7
 _TAIL = 0.005
 _SAMPLED_PIXELS = 65_536
-_FEWEST_LEVELS = {1: 17, 3: 1}
-"""By bands. A 12-bit scan among 16-bit ones gets 16, but so does deep water in a colour scene."""
+_DIM = 17
+"""Levels of 255. A 12-bit image among 16-bit ones gets 16."""
 
 
 class Extent(NamedTuple):
@@ -58,13 +58,17 @@ def common_range(extents: Sequence[Extent]) -> Range:
     # The darkest and the brightest of the others must not fall outside it altogether.
     low = lows[(highs <= low) & (lows >= low - margin)].min(initial=low)
     high = highs[(lows >= high) & (highs <= high + margin)].max(initial=high)
-    for top in _USUAL_TOPS:
-        if low >= 0 and high <= top and high - low >= _WELL_FILLED * top:
-            return 0, top
+    if top := _usual_top(low, high):
+        return 0, top
     if high <= low:
         return min(0, float(low)), max(1, float(high))
     digits = 3 - math.floor(math.log10(high - low))  # few enough to type into ::range=
     return round(float(low), digits), round(float(high), digits)
+
+
+def _usual_top(low: float, high: float) -> int | None:
+    fitting = (top for top in _USUAL_TOPS if low >= 0 and high <= top)
+    return next((top for top in fitting if high - low >= _WELL_FILLED * top), None)
 
 
 def depth_factor(bits: int | None, usual_bits: int | None) -> float:
@@ -93,18 +97,19 @@ def require_detail(raster: Raster, mapping: PixelMapping) -> None:
     low, high, middle, _ = extent_of(raster.values)
     black, white = range_for(raster, mapping)
     is_blank = high <= black or low >= white
-    if mapping.windows and not raster.is_windowed:  # nobody chose the range, so it may not suit
-        width, is_flat_by_nature = white - black, high - low < max(-low, high) / 2
-        is_faint = 255 * (high - low) / width < _FEWEST_LEVELS[raster.values.shape[2]]
-        is_clipped = abs(middle - (black + white) / 2) > width
-        is_blank |= is_clipped or (is_faint and not is_flat_by_nature)
+    if mapping.windows:  # nobody chose the range, so it may not suit
+        levels, is_flat = 255 * (high - low) / (white - black), high - low < max(-low, high) / 2
+        # A negative control is dim by nature, but it fills no usual range of its own.
+        has_own_scale = raster.is_windowed or _usual_top(low, high) is not None
+        is_blank |= levels < (_DIM if has_own_scale else 1) and not is_flat
+        is_blank |= not raster.is_windowed and abs(middle - (black + white) / 2) > white - black
     if not is_blank or low == high:
         return
     if raster.is_windowed:
         raise BadImageError("its own window would blank it; set a ::range= for the whole set")
     raise BadImageError(
         f"its values lie from {low:.4g} to {high:.4g}, so the range {black:.4g}:{white:.4g} would "
-        "blank it; scale it as the other images, or read the labelled ones with another ::range="
+        "blank it; scale it as the other images, or set ::range= for the labelled ones"
     )
 
 

@@ -95,6 +95,11 @@ class Raster:
         alpha = np.rint(band.clip(0) * (255 / opaque)).astype(np.uint8)
         return replace(self, values=self.values[..., :-1], alpha=alpha)
 
+    def without_padding(self) -> "Raster":
+        """A fourth band of one value holds nothing."""
+        is_padded = self.values.shape[2] == 4 and not np.ptp(self.values[..., 3])
+        return replace(self, values=self.values[..., :3]) if is_padded else self
+
     def with_bands(self, bands: tuple[int, ...] | None, starts_with_rgb: bool = False) -> "Raster":
         chosen = chosen_bands(self.values.shape[2], bands, starts_with_rgb)
         return replace(self, values=self.values[..., chosen]) if bands else self

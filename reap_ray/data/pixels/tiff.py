@@ -37,14 +37,18 @@ def read_tiff(data: bytes, mapping: PixelMapping) -> Raster:
         for width, height in ((s.keyframe.imagewidth, s.keyframe.imagelength) for s in stacks):
             check_size(width, height, size // (width * height))
         layers = [_values(stack, mapping) for stack in stacks]
+        is_series = mapping.edition >= 3 and any(axis in stacks[0].axes for axis in "TZ")
         orientation = page.tags.valueof(ORIENTATION_TAG)
     if pages == 1:
         raster = Raster.of(layers[0], orientation)
         if any(page.extrasamples):
             raster = raster.with_alpha(mapping, is_certain=False)
+        if mapping.edition >= 3 and is_rgb and not mapping.bands:
+            raster = raster.without_padding()
         return raster.with_bands(mapping.bands, is_rgb)
     bands = [band for layer in layers for band in np.moveaxis(layer, 2, 0)]
-    if not mapping.bands and (len(bands) != 3 or len({band.shape for band in bands}) > 1):
+    are_colours = len(bands) == 3 and len({band.shape for band in bands}) == 1 and not is_series
+    if not (mapping.bands or are_colours):
         raise several_pictures(pages, "page", is_rgb and len(bands) == 3 * pages)
     chosen = [bands[band] for band in chosen_bands(len(bands), mapping.bands, is_rgb)]
     if len({band.shape for band in chosen}) > 1:
@@ -71,7 +75,8 @@ def _values(stack: "TiffPageSeries", mapping: PixelMapping) -> np.ndarray:
     page, sides = stack.keyframe, [stack.axes.index(axis) for axis in "YX"]
     values = np.moveaxis(stack.asarray(maxworkers=1), sides, (0, 1))
     bits, kind = page.bitspersample, _kind(stack)
-    if mapping.edition >= 3 and kind == "PALETTE" and page.colormap is not None:
+    has_colours = bits <= 8 and not page.parent.is_imagej  # whose palette only tints a channel
+    if mapping.edition >= 3 and kind == "PALETTE" and has_colours and page.colormap is not None:
         values = (page.colormap.T >> 8).astype(np.uint8)[values.astype(np.uint16)]
     elif mapping.edition >= 3 and bits < 8:
         values, bits = values.astype(np.uint8) * (255 // (2**bits - 1)), 8

@@ -14,6 +14,7 @@ from reap_ray.data.layouts.questions import Question, tally
 from reap_ray.data.layouts.splits import are_splits, split_in
 from reap_ray.data.tree import File, Parts, composed, is_litter
 
+_ALSO_CLASSES = ("photos", "pictures")
 _TO_PREDICT = re.compile(r"pred|predict(ions)?|inference|outputs?")
 
 
@@ -52,7 +53,8 @@ def _containers(names: set[str]) -> set[str]:
     """Those that only divide a set: the likes of images/, and splits or portions in company."""
     splits = set(filter(split_in, names)) if are_splits(names) else set()
     portions = set(filter(is_portion, names))
-    return set(filter(is_wrapper, names)) | splits | (portions if len(portions) > 1 else set())
+    wrappers = {name for name in names if is_wrapper(name) and name.lower() not in _ALSO_CLASSES}
+    return wrappers | splits | (portions if len(portions) > 1 else set())
 
 
 def _with_blank_wrappers(folders: Folders) -> Folders:
@@ -123,7 +125,13 @@ def _odd_folders(paths: list[Parts]) -> list[str]:
         last = "".join(words[-1:])
         is_held_back = split_in(last) in ("val", "test") or _TO_PREDICT.fullmatch(last)
         is_marked = not (name[0].isalnum() or are_signs)
-        return bool(is_held_back or is_marked or means_no_label(name) or name in containers)
+        return bool(
+            is_held_back
+            or is_marked
+            or means_no_label(name)
+            or name in containers
+            or is_wrapper(name)
+        )
 
     return sorted(name for name, depth in depths.items() if depth != usual or is_odd(name))
 

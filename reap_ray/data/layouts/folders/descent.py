@@ -9,10 +9,11 @@ from reap_ray.data.layouts.listing import Listing
 from reap_ray.data.layouts.names import is_wrapper
 from reap_ray.data.layouts.questions import Question, tally
 from reap_ray.data.layouts.splits import (
-    SPLIT_NAMES,
+    ALL,
     are_splits,
     choose_splits,
     named_splits,
+    split_called,
     split_in,
 )
 from reap_ray.data.tree import File, Parts
@@ -63,7 +64,7 @@ def _split_depth(folders: Folders, wanted: str | None, address: Address) -> int 
     tops, nested = tops_of(folders), tops_of(path for path in folders if path[1:])
     inner = {"".join(path[1:2]) for path in folders if path}
     named = named_splits(tops, wanted or "")
-    are_inside = all(name.lower() in SPLIT_NAMES and not address.keeps(name) for name in inner)
+    are_inside = all(split_called(name) and not address.keeps(name) for name in inner)
     if are_inside and len(tops) > 1 and (not named or named_splits(inner, wanted or "")):
         return 1
     if named and all(name in nested or split_in(name) for name in named):
@@ -80,6 +81,8 @@ def _chosen_splits(folders: Folders, depth: int, wanted: str | None, address: Ad
             f"Its split has splits of its own: {name_some(names)}. Give its folder as the path."
         )
         raise Question(problem, {address.adding("keep", names): "takes them for classes"})
+    if wanted == ALL and are_splits(names):
+        return list(filter(split_in, names))
     try:
         return choose_splits(held, wanted, "its folders")
     except Question as question:

@@ -8,11 +8,11 @@ from reap_ray.data.image_set import Skipped
 from reap_ray.data.layouts.listing import Listing, Record
 from reap_ray.data.layouts.names import is_number
 from reap_ray.data.layouts.questions import MisfitError
-from reap_ray.data.layouts.splits import SPLIT_NAMES, split_in
+from reap_ray.data.layouts.splits import split_called, split_in
 from reap_ray.data.layouts.tables.files import SPREADSHEETS, LabelFile, is_for_split
 from reap_ray.data.layouts.tables.image_column import find_image_column
 from reap_ray.data.layouts.tables.label_column import labels_and_splits
-from reap_ray.data.layouts.tables.matching import ImageFinder
+from reap_ray.data.layouts.tables.matching import ImageFinder, without_stand_ins
 from reap_ray.data.layouts.tables.split_column import rows_of_split
 from reap_ray.data.layouts.tables.table import LABEL_TITLES, Table
 from reap_ray.data.tree import File
@@ -61,7 +61,7 @@ def list_label_file(source: LabelFile, finder: ImageFinder) -> Listing:
         raise MisfitError(f"{name} has no labels. {table.described()} Name theirs with ::label=.")
 
     facts = zip(paths, labels.values, splits or [""] * len(paths), strict=True)
-    found = [finder.find(file, *row) for row in facts]
+    found = without_stand_ins(paths, [finder.find(file, *row) for row in facts])
     places = map(_split_at, found, labels.values)
     splits = splits or [own_split or place for place in places]
     where = f", images in column '{table.titles[column]}' and labels in '{labels.option}'"
@@ -70,18 +70,22 @@ def list_label_file(source: LabelFile, finder: ImageFinder) -> Listing:
     rows = rows_of_split(splits, labels.values, name, given.address)
     _add_rows(table, [(n, paths[n], labels.values[n], found[n]) for n in rows], listing)
 
-    if not (given.is_one_file or wanted):
-        listed = {image.location.path for images in found for image in images}
-        unlisted = [image for image in given.images if image.location.path not in listed]
-        is_usual = all(split_in("/".join(image.parts[:-1])) == "test" for image in unlisted)
-        listing.leave_out(unlisted, f"not in {name}; add a row for any that belongs", not is_usual)
+    listed = {image.location.path for images in found for image in images}
+    unlisted = [image for image in given.images if image.location.path not in listed]
+    # Test images are unlisted as a rule, and a split's file leaves the others' to theirs.
+    are_for_testing = all(split_in(image.name.rpartition("/")[0]) == "test" for image in unlisted)
+    is_usual = are_for_testing or (wanted and own_split)
+    if not given.is_one_file:
+        folders = {image.parts[:-1] for images in found for image in images}
+        beside = [image for image in unlisted if image.parts[:-1] in folders or not wanted]
+        listing.leave_out(beside, f"not in {name}; add a row for any that belongs", not is_usual)
     return listing
 
 
 def _split_at(images: list[File], label: str) -> str:
     """That of the folder in which a row's image lies, unless that is its class's."""
     folders = images[0].parts[:-1] if len(images) == 1 else ()
-    return next((s for f in folders if f != label and (s := SPLIT_NAMES.get(f.lower()))), "")
+    return next((s for f in folders if f != label and (s := split_called(f))), "")
 
 
 def _add_rows(table: Table, rows: list[tuple[int, str, str, list[File]]], listing: Listing) -> None:

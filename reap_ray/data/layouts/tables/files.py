@@ -9,9 +9,9 @@ from reap_ray.common.errors import InputError, did_you_mean
 from reap_ray.data.file_types import has_image_extension, stem_of
 from reap_ray.data.layouts.listing import FilesAtPath
 from reap_ray.data.layouts.questions import Question
-from reap_ray.data.layouts.splits import named_splits
+from reap_ray.data.layouts.splits import ALL, named_splits
 from reap_ray.data.layouts.tables import parquet, text, workbooks
-from reap_ray.data.layouts.tables.benchmarks import USUAL_FILES, as_benchmark
+from reap_ray.data.layouts.tables.benchmarks import EXTRA_FILES, USUAL_FILES, as_benchmark
 from reap_ray.data.layouts.tables.image_column import find_image_column, with_header
 from reap_ray.data.layouts.tables.json_files import JSON_FILES, json_table
 from reap_ray.data.layouts.tables.matching import ImageFinder
@@ -36,19 +36,28 @@ class LabelFile(NamedTuple):
 def label_files(finder: ImageFinder) -> list[LabelFile]:
     """Those that the options, or a benchmark's rules, leave in question."""
     address, found = finder.given.address, all_label_files(finder)
-    if address.table:
+    if address.table not in (None, ALL):
         if address.table not in (names := [each.name for each in found]):
-            hint = did_you_mean(address.table, names) or " Give its path from there."
+            hint = did_you_mean(str(address.table), names) or " Give its path from there."
             raise InputError(f"{finder.given.folder} has no label file {address.table}.{hint}")
         found = [each for each in found if each.name == address.table]
     if address.split:
         found = [each for each in found if is_for_split(each.name, address.split)] or found
-    tables = [] if address.path or address.label else [(s, s.table) for s in found]
-    known = [
-        s._replace(table=b) for s, t in tables if isinstance(t, Table) and (b := as_benchmark(t))
-    ]
+    return found if address.path or address.label else _with_benchmarks(found)
+
+
+def _with_benchmarks(sources: list[LabelFile]) -> list[LabelFile]:
+    """A download's usual label file stands for its others."""
+    tables = {
+        s.name: as_benchmark(s.table) if isinstance(s.table, Table) else None for s in sources
+    }
+    if not (known := [s._replace(table=table) for s in sources if (table := tables[s.name])]):
+        return sources
     usual = ([each for each in known if name in each.name.lower()] for name in USUAL_FILES)
-    return next(filter(None, usual), known or found)
+    others = [
+        s for s in sources if not (tables[s.name] or any(e in s.name.lower() for e in EXTRA_FILES))
+    ]
+    return next(filter(None, usual), known) + others
 
 
 def is_for_split(name: str, wanted: str) -> bool:
@@ -75,7 +84,9 @@ def _candidates(given: FilesAtPath) -> list[File]:
     stems = {name for image in given.images for name in (image.parts[-1], stem_of(image.parts[-1]))}
     notes = {file for file in files if stem_of(file.parts[-1]).removesuffix(".aux") in stems}
     files = [file for file in files if len(notes) < 2 or file not in notes]
-    return [f for f in files if not re.match(r"~\$|readme|.*submission", f.parts[-1].lower())]
+    return [
+        f for f in files if not re.match(r"~\$|readme|(.*sample.?)?submission", f.parts[-1].lower())
+    ]
 
 
 def _read(file: File, finder: ImageFinder) -> list[LabelFile]:

@@ -9,11 +9,11 @@ from reap_ray.common.errors import InputError, first_line
 from reap_ray.data.file_types import has_image_extension
 from reap_ray.data.layouts.splits import split_in
 from reap_ray.data.layouts.tables.matching import ImageFinder
-from reap_ray.data.layouts.tables.table import Table, as_text, tidy
+from reap_ray.data.layouts.tables.table import Table, as_text, distinct_names, tidy
 from reap_ray.data.tree import File
 
 Entries = Iterator[dict[str, Any]]
-JSON_FILES = (".json", ".jsonl", ".ndjson")
+JSON_FILES = (".json", ".jsonl", ".ndjson", ".manifest")
 _FILE = "file name"
 
 
@@ -59,15 +59,17 @@ def _fiftyone(content: dict[str, Any]) -> Entries:
 
 def _coco(content: dict[str, Any]) -> Entries:
     files = {image["id"]: image["file_name"] for image in content["images"]}
-    names = {category["id"]: category["name"] for category in content["categories"]}
+    used = {each["category_id"] for each in content.get("annotations", [])}
+    names = distinct_names({c["id"]: c["name"] for c in content["categories"] if c["id"] in used})
     yield from ({_FILE: file} for file in files.values())
     for each in content.get("annotations", []):
         yield {_FILE: files[each["image_id"]], "label": names[each["category_id"]]}
 
 
 def _coop(content: dict[str, Any]) -> Entries:
+    names = distinct_names({number: name for rows in content.values() for _, number, name in rows})
     for split, rows in content.items():
-        yield from ({_FILE: path, "label": name, "split": split} for path, _, name in rows)
+        yield from ({_FILE: path, "label": names[n], "split": split} for path, n, _ in rows)
 
 
 def _papers_list(content: dict[str, Any]) -> Entries:
@@ -135,6 +137,8 @@ def _plain_table(content: Any, name: str) -> Table:
                 for split, rows in tables.items()
                 for row in rows
             ]
+        elif _all_are(values, dict) and all(key.isdecimal() for key in values[0]):  # from pandas
+            content = [{title: content[title].get(row) for title in content} for row in values[0]]
         elif _all_are(values, dict):
             content = [{"name": key, **fields} for key, fields in content.items()]
         elif not _all_are(values, list) or any(map(has_image_extension, content)):

@@ -69,7 +69,9 @@ def _only_labels(table: Table, taken: set[int]) -> Labels:
     found = [c for c in values if any(values[c]) and not _is_bookkeeping(table, c, values[c])]
     if titled := [column for column in values if table.keys[column] in LABEL_TITLES]:
         words = set(values[titled[0]]) - {""}  # a column such as `corrected label` still competes
-        rivals = [c for c in found if "label" in table.keys[c] and words & set(values[c])]
+        rivals = [
+            c for c in found if not words or ("label" in table.keys[c] and words & set(values[c]))
+        ]
         found = [c for c in values if c in titled + rivals or _is_code(table, titled[0], c)]
     found = [c for c in found if not any(_is_code(table, c, other) for other in found)]
     candidates = [labels_in(table, [column]) for column in found]
@@ -101,9 +103,11 @@ def _is_bookkeeping(table: Table, column: int, values: list[str]) -> bool:
     if table.header:
         is_exported = key in _LABEL_STUDIO and {"annotationid", "annotator"} <= set(table.keys)
         return is_exported or (is_unique and bool(_ID.fullmatch(key)))
-    box = table.columns[1:][-4:]
-    is_box = len(box) == 4 and all(is_number(table.values(side)[0]) for side in box)
-    return column in box if is_box else column == 0 and is_unique and min(distinct).isdecimal()
+    # As in Tiny ImageNet, a box follows the path, or the path and a word.
+    are_numbers = [is_number(table.values(each)[0]) for each in table.columns[1:]]
+    if are_numbers in ([True] * 4, [False, *[True] * 4]):
+        return column in table.columns[-4:]
+    return column == 0 and is_unique and min(distinct).isdecimal()
 
 
 def _is_code(table: Table, column: int, other: int) -> bool:

@@ -30,6 +30,29 @@ def _respelt(name: str) -> str:
     return number[1] if number else re.sub(r"[^-\w.]", "", name.replace(" ", "_"))
 
 
+def _split_of(image: File) -> str | None:
+    return split_in("/".join(image.parts[:-1]))
+
+
+def _is_mask(image: File) -> bool:
+    return any(map(means_masks, image.parts[:-1]))
+
+
+def without_stand_ins(paths: list[str], found: list[list[File]]) -> list[list[File]]:
+    """`cam2/1.jpg` is not `cam1/1.jpg` under an old path, if another row names that."""
+    matches = [
+        (files[0].location.path, _comparable(path)[-2:-1] in ((), files[0].parts[-2:-1]))
+        if files
+        else ("", True)
+        for path, files in zip(paths, found, strict=True)
+    ]
+    named = {image for image, is_exact in matches if is_exact}
+    return [
+        files * (is_exact or image not in named)
+        for files, (image, is_exact) in zip(found, matches, strict=True)
+    ]
+
+
 class ImageIndex:
     """Images by every ending of their path, which re-roots paths from another machine."""
 
@@ -77,7 +100,9 @@ class ImageFinder:
         """A label file often has a folder of its own, beside that of the images."""
         above = self.given.folder.parent
         is_due, self._looks_around = self._looks_around and above.path not in ("", "/"), False
-        if is_due and not any(self.find(label_file, cell) for cell in cells):
+        if not is_due or not all(map(_is_mask, self.index.folders.get((), []))):
+            return
+        if not any(self._at_stated_path(label_file, cell) for cell in cells):
             self.index = ImageIndex(filter(is_image, walk(above)))
 
     def is_whole_path(self, path: str) -> bool:
@@ -105,22 +130,29 @@ class ImageFinder:
         if stated := self._at_stated_path(label_file, path):
             return [stated]
         found, home = self.index.find(path) if path else [], label_file.parts[:-1]
-        split = split or split_in(label_file.name) or "train"
-        if home and home[:1] in self._split_folders and "/" not in path:
-            found = [file for file in found if file.parts[0] == home[0]]
+        stated_split, own_split = split_in(path.rpartition("/")[0]), split_in(label_file.name)
+        if required := stated_split or (own_split in self._splits_with_namesakes and own_split):
+            found = [file for file in found if _split_of(file) in (required, None)]
         for is_nearer in (
-            lambda folders: folders[: len(home)] == home,
-            lambda folders: split_in("/".join(folders)) == split,
-            lambda folders: label in folders,
-            lambda folders: not any(map(means_masks, folders)),
+            lambda file: not _is_mask(file),
+            lambda file: file.parts[: len(home)] == home,
+            lambda file: _split_of(file) == (split or own_split or "train"),
+            lambda file: label in file.parts[:-1],
         ):
             if len(found) > 1:
-                found = [file for file in found if is_nearer(file.parts[:-1])] or found
+                found = list(filter(is_nearer, found)) or found
         return found
 
     @cached_property
-    def _split_folders(self) -> set[Parts]:
-        return {top for top in {image.parts[:1] for image in self.given.images} if split_in(*top)}
+    def _splits_with_namesakes(self) -> set[str | None]:
+        """Where splits number their files alike, a missing image must not be taken from another."""
+        namesakes = (files for files in self.index.endings.values() if len(files) > 1)
+        return {
+            s
+            for files in namesakes
+            if len(splits := set(map(_split_of, files))) > 1
+            for s in splits
+        }
 
     def _at_stated_path(self, label_file: File, path: str) -> File | None:
         if self.given.address.images or not self.given.folder.is_local or "\0" in path:

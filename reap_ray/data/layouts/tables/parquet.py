@@ -1,6 +1,7 @@
 """Parquet files that hold the images themselves, as on the Hugging Face hub, or only labels."""
 
 import json
+import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Iterator
@@ -17,12 +18,14 @@ from reap_ray.common.seal import is_sealed_and_whole, write_seal
 from reap_ray.data.layouts.listing import FilesAtPath, Listing, Record
 from reap_ray.data.layouts.names import means_masks
 from reap_ray.data.layouts.questions import Question
-from reap_ray.data.layouts.splits import SPLIT_NAMES, choose_splits, named_splits
+from reap_ray.data.layouts.splits import choose_splits, named_splits
 from reap_ray.data.layouts.tables.label_column import labels_and_splits
 from reap_ray.data.layouts.tables.split_column import rows_of_split
-from reap_ray.data.layouts.tables.table import Table, as_text
+from reap_ray.data.layouts.tables.table import Table, as_text, distinct_names
 from reap_ray.data.parquet_shards import Encoded, write_shards
 from reap_ray.data.tree import File
+
+_SHARD_NUMBER = r"(?i)([-_/]?\d+(-of-\d+.*)?)?\.parquet$"
 
 
 def fetch_from_hub(uri: str) -> Location:
@@ -63,18 +66,22 @@ def read_table(files: list[File]) -> Table:
     ]
     rows = []
     for parquet in map(_open, files):
+        if parquet.schema_arrow.names != schema.names:
+            raise InputError(f"{files[0].name} and its fellows differ in their columns. Give one.")
         names = _class_names(parquet.schema_arrow)
         for row in parquet.read(titles).to_pylist():
             for title in names.keys() & row.keys():  # -1 is its mark for no label
-                row[title] = dict(enumerate(names[title])).get(row[title])
+                row[title] = names[title].get(row[title], None if row[title] == -1 else row[title])
             rows.append([as_text(row.get(title)).strip() for title in titles])
     return Table(name_some((file.name for file in files), 1, " "), titles, rows)
 
 
 def list_parquet(given: FilesAtPath) -> Listing:
     address, by_split = given.address, defaultdict(list)
-    for file in image_files(given):
-        by_split[_split_of(file)].append(file)
+    shards = {file: re.sub(_SHARD_NUMBER, "", file.name) for file in image_files(given)}
+    common = posixpath.commonpath([posixpath.dirname(name) for name in shards.values()])
+    for file, name in shards.items():
+        by_split[name.removeprefix(common).lstrip("/")].append(file)
     files = [file for each in by_split.values() for file in each]
     if len(by_split) > 1 or named_splits(by_split, address.split or ""):
         held = {split: f"{len(each)} file(s)" for split, each in by_split.items()}
@@ -86,8 +93,6 @@ def list_parquet(given: FilesAtPath) -> Listing:
     if address.path not in columns and (address.path or len(pictures) > 1):
         choices = {f"::path={column}": "reads that column" for column in columns}
         raise Question(f"It is unclear which column of {table.name} holds the images.", choices)
-    if len(declared := _class_names(schema)) == 1 and "label" not in table.keys:
-        address = replace(address, label=address.label or min(declared))
     groups = (
         table.values(table.named(address.group, "group"))
         if address.group
@@ -117,12 +122,6 @@ def _unpacked(files: list[File], column: str, given: FilesAtPath) -> Location:
     return folder
 
 
-def _split_of(file: File) -> str:
-    words = re.split(r"[-_./]", file.name.lower())
-    named = [word for word in words if word in SPLIT_NAMES]
-    return named[-1] if named else re.sub(r"-?\d+(-of-\d+.*)?\.parquet$", "", file.name)
-
-
 def _open(file: File) -> pq.ParquetFile:
     try:
         return pq.ParquetFile(file.location.filesystem.open_input_file(file.location.path))
@@ -140,11 +139,12 @@ def _image_columns(schema: pa.Schema) -> list[str]:
     return [column.name for column in schema if are_images(column.type)]
 
 
-def _class_names(schema: pa.Schema) -> dict[str, list[str]]:
+def _class_names(schema: pa.Schema) -> dict[str, dict[int, str]]:
     """Of each column that Hugging Face marks as a class label."""
     described = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
     features = described.get("info", {}).get("features", {})
-    return {name: kind["names"] for name, kind in features.items() if "names" in kind}
+    listed = {title: kind["names"] for title, kind in features.items() if "names" in kind}
+    return {title: distinct_names(dict(enumerate(names))) for title, names in listed.items()}
 
 
 def _images(file: File, column: str) -> Iterator[Encoded]:

@@ -6,7 +6,12 @@ from collections import defaultdict
 from reap_ray.common.errors import name_some
 from reap_ray.data.address import Address
 from reap_ray.data.layouts.questions import Question, tally
-from reap_ray.data.layouts.splits import SPLIT_NAMES, are_splits, choose_splits, split_in
+from reap_ray.data.layouts.splits import (
+    are_splits,
+    choose_splits,
+    split_called,
+    split_in,
+)
 from reap_ray.data.layouts.tables.table import LABEL_TITLES, Table, is_marked, non_switches
 
 _SURE_TITLES = ("split", "subset", "partition")
@@ -15,23 +20,19 @@ SPLIT_TITLES = (*_SURE_TITLES, "set", "dataset", "usage", "phase", "fold")
 
 def split_column(table: Table, taken: set[int]) -> tuple[int, list[str]] | None:
     """And each row's split."""
-    for column in (
-        c for c in table.columns if c not in taken and table.keys[c] not in LABEL_TITLES
-    ):
+    has_label = not set(table.keys).isdisjoint(LABEL_TITLES)  # or `train` may be a one-hot class
+    for column in (column for column in table.columns if column not in taken):
         key, values = table.keys[column], table.values(column)
-        if not (distinct := set(values) - {""}):
+        if key in LABEL_TITLES or not (distinct := set(values) - {""}):
             continue
-        if (
-            (marked := SPLIT_NAMES.get(re.sub("^is|im(g|age)$", "", key)))
-            and key.startswith("is")
-            and not non_switches(distinct)
-        ):
+        marked = split_called(re.sub("^is|im(g|age)$", "", key))
+        if marked and (has_label or key.startswith("is")) and not non_switches(distinct):
             other = "test" if marked == "train" else "train"
             return column, [marked if is_marked(value) else other for value in values]
-        known = {value for value in distinct if value.lower() in SPLIT_NAMES}
+        known = {value for value in distinct if split_called(value)}
         is_titled = key in (SPLIT_TITLES if known else _SURE_TITLES)
         if is_titled or known == distinct or (are_splits(known) and 2 * len(known) > len(distinct)):
-            return column, [SPLIT_NAMES.get(v.lower(), v.lower() or "blank") for v in values]
+            return column, [split_called(value) or value.lower() or "blank" for value in values]
     return None
 
 

@@ -1,9 +1,11 @@
 """Rows of text under titles, whatever file they came from."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 from reap_ray.common.errors import InputError, did_you_mean, name_some
 from reap_ray.common.text import unguarded
@@ -20,13 +22,19 @@ def title_key(title: str) -> str:
 
 
 def is_marked(cell: str) -> bool:
-    return re.fullmatch(r"1([.,]0*)?|true|yes|x", cell, re.IGNORECASE) is not None
+    return re.fullmatch(r"1([.,]0*)?|true|y|yes|x", cell, re.IGNORECASE) is not None
 
 
 def non_switches(cells: Iterable[str]) -> set[str]:
     """Those that are neither a mark nor its absence."""
-    unmarked = re.compile(r"(0([.,]0*)?|false|no)?", re.IGNORECASE)
+    unmarked = re.compile(r"(0([.,]0*)?|false|n|no)?", re.IGNORECASE)
     return {cell for cell in set(cells) if not (is_marked(cell) or unmarked.fullmatch(cell))}
+
+
+def distinct_names(names: dict[Any, Any]) -> dict[Any, str]:
+    """By id. Classes that share a name, as ImageNet's two cranes do, get their ids after it."""
+    counts = Counter(names.values())
+    return {n: f"{name} ({n})" if counts[name] > 1 else name for n, name in names.items()}
 
 
 def tidy(rows: Iterable[Iterable[object]]) -> Rows:
@@ -60,7 +68,7 @@ class Table:
     @cached_property
     def titles(self) -> list[str]:
         """A column without a title goes by its number."""
-        widths = [len(cells) for cells in self.rows[:1000]]
+        widths = [len(cells) for cells in self.rows[:1000] if cells[1:]] or [1] * bool(self.rows)
         header = self.header or [""] * max(set(widths), key=widths.count, default=0)
         return [title or str(number) for number, title in enumerate(header, 1)]
 
