@@ -129,6 +129,8 @@ def test_a_range_overrides_the_window_and_predict_refuses_what_it_would_blank(wo
     classifier = adapt(f"{support}::range=0:1023", world / "tiny.safetensors")
     with pytest.raises(InputError, match=r"from 9\d+ to .* the range 0:1023 would blank it"):
         classifier.predict(dicom(deep(GREY, 14) + 9000, bits=15, **window(0, 32767)))
+    with pytest.raises(InputError, match="would blank it"):
+        classifier.predict(scan(0, 15, True))
 
 
 def test_hounsfield_units_are_alike_at_any_depth(tmp_path):

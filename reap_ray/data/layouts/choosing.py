@@ -35,10 +35,9 @@ def list_images(given: FilesAtPath) -> Listing:
 
     readings, misfits = _readings(given, with_folders=not (wants_table or address.layout))
     if not readings:
-        has_images = images or given.is_one_file or wants_table or address.split
-        raise InputError(
-            name_some(misfits.values(), 4, "\n") * bool(has_images) or _why_nothing(given)
-        )
+        reasons = [why for why in misfits.values() if "no split" in why] or misfits.values()
+        is_meant = images or given.is_one_file or wants_table or address.split
+        raise InputError(name_some(reasons if is_meant else [], 4, "\n") or _why_nothing(given))
     if address.table == ALL:
         readings = _joined(readings, list(readings))
     elif address.split == ALL or "," in (address.split or ""):

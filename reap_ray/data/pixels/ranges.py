@@ -96,7 +96,8 @@ def require_detail(raster: Raster, mapping: PixelMapping) -> None:
         return
     low, high, middle, _ = extent_of(raster.values)
     black, white = range_for(raster, mapping)
-    is_blank = high <= black or low >= white
+    # Most of a CT slice may lie far below its window, as air, but never far above it.
+    is_blank = high <= black or low >= white or middle > white + 4 * (white - black)
     if mapping.windows:  # nobody chose the range, so it may not suit
         levels, is_flat = 255 * (high - low) / (white - black), high - low < max(-low, high) / 2
         # A negative control is dim by nature, but it fills no usual range of its own.
