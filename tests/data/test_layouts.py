@@ -103,6 +103,14 @@ def test_isic_one_hot(tmp_path, labels):
         open_images(tmp_path)
 
 
+def test_a_long_label_file_of_a_partial_download(tmp_path):
+    rows = [f"H,ISIC_{n:07},{'nv' if n % 2 else 'mel'}" for n in range(5000)]
+    write(tmp_path / "metadata.csv", "\n".join(["lesion_id,image_id,dx", *rows]))
+    for n in (4998, 4999):
+        write(tmp_path / f"ISIC_{n:07}.jpg", picture(0, n))
+    assert open_images(tmp_path, bad_images="skip").counts == {"MEL": 1, "NV": 1}
+
+
 def test_ham10000(tmp_path):
     for n in (1, 2):
         write(tmp_path / f"HAM10000_images_part_{n}" / f"I_{n}.jpg", picture(0, n))

@@ -72,6 +72,12 @@ def test_three_appended_pages_are_colours(data):
     [
         (pages(*BANDS[:2]), "1", (2,), RGB[..., 1:2]),
         (pages(deep(BANDS[0]), deep(BANDS[1])[:20]), "1", (2,), RGB[:20, :, 1:2]),
+        (
+            by_pillow(*map(Image.fromarray, (BANDS[0], BANDS[1][::2, ::2]))),
+            "1",
+            (2,),
+            RGB[::2, ::2, 1:2],
+        ),
         (pages(scene(1), RGB), "1,2,3", (4, 5, 6), RGB),
         (
             by_pillow(*(Image.fromarray(b > 99) for b in BANDS[:2])),
@@ -80,7 +86,7 @@ def test_three_appended_pages_are_colours(data):
             255 * (RGB[..., 1:2] > 99),
         ),
     ],
-    ids=["grey", "of two sizes", "colour", "fax"],
+    ids=["grey", "of two sizes", "of half the size", "colour", "fax"],
 )
 def test_no_page_vanishes(data, advice, second, expected):
     with pytest.raises(InputError, match=f"2 pages; PATH::bands={advice} takes the first"):

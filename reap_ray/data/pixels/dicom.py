@@ -49,9 +49,9 @@ def _open(data: bytes) -> "Dataset":
     pydicom = import_extra("pydicom", "pydicom", "DICOM")
     from reap_ray.data.pixels import dicom_codecs  # noqa: F401  (it registers itself)
 
-    scan: Dataset = pydicom.dcmread(
-        io.BytesIO(bytes(128) * (data[:4] == b"DICM" != data[128:132]) + data), force=True
-    )
+    if data.startswith(b"DICM") and data[128:132] != b"DICM":
+        data = bytes(128) + data
+    scan: Dataset = pydicom.dcmread(io.BytesIO(data), force=True)
     if "Rows" not in scan:
         raise BadImageError("a DICOM file that holds no image")
     if "TransferSyntaxUID" not in scan.file_meta:  # it has no preamble, and so no compression

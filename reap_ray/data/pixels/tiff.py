@@ -58,7 +58,9 @@ def read_tiff(data: bytes, mapping: PixelMapping) -> Raster:
 
 def _stacks(file: "TiffFile") -> "list[TiffPageSeries]":
     """Without overviews, thumbnails and masks of missing data, which hold nothing new."""
-    whole = [s for s in file.series if not (s.keyframe.is_reduced or s.keyframe.is_mask)]
+    # tifffile takes any page of half the size for an overview, so we go by the tags.
+    levels = (level for series in file.series for level in series.levels)
+    whole = [s for s in levels if not (s.keyframe.is_reduced or s.keyframe.is_mask)]
     return whole or file.series[:1]
 
 

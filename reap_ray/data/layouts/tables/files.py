@@ -93,10 +93,10 @@ def _read(file: File, finder: ImageFinder) -> list[LabelFile]:
     name, find = file.name.lower(), cache(partial(finder.find, file))
 
     def lists_images(table: Table) -> bool:
+        if finder.given.address.path or as_benchmark(table):
+            return True
         with suppress(Question):
-            return (
-                finder.given.address.path is not None or find_image_column(table, find) is not None
-            )
+            return find_image_column(table, find) is not None
         return True
 
     if name.endswith(_UNREAD):
