@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections import Counter, defaultdict
 
-from reap_ray.common.errors import name_some
+from reap_ray.common.errors import InputError, name_some
 from reap_ray.common.progress import log
 from reap_ray.data.address import Address
 from reap_ray.data.class_names import as_number, class_key, usual_spellings
@@ -21,6 +21,8 @@ def settle_classes(listing: Listing, address: Address) -> None:
     records = [record for record in listing.records if not address.ignores(record.class_name)]
     counts = Counter(record.class_name for record in records if record.class_name)
     doubted = {name: count for name, count in counts.items() if not address.keeps(name)}
+    if address.unlabelled and not any(map(address.is_unlabelled, counts)):
+        raise InputError(f"::unlabelled={address.unlabelled} is none of {name_some(counts)}.")
     are_typed = listing.layout != "folders"  # a folder's name is no slip in one row
     known = set(counts)
     faults = {name: why for name in doubted if are_typed and (why := _fault(name, known))}

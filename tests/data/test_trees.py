@@ -93,6 +93,12 @@ def test_trees_with_several_readings_ask(tmp_path, folders, option, classes):
     assert open_images(f"{tmp_path}{option}").classes == classes.split()
 
 
+@pytest.mark.parametrize("option", ["::ignore=cow,elc", "::unlabelled=elc"])
+def test_a_mistyped_folder_is_refused(tmp_path, option):
+    with pytest.raises(InputError, match="elc"):
+        open_images(f"{grow(tmp_path, 'ant bee cow elk')}{option}")
+
+
 def test_folders_above_the_classes_are_groups(tmp_path):
     images = open_images(f"{grow(tmp_path, 'p1/ant p1/bee p2/ant')}::level=last")
     assert images.groups == [name[:2] for name in images.table["name"].to_pylist()]

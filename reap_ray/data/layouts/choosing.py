@@ -7,7 +7,7 @@ from reap_ray.common.errors import InputError, first_line, name_some
 from reap_ray.data.class_names import class_key
 from reap_ray.data.file_types import ARCHIVE_EXTENSIONS, is_note, why_unread
 from reap_ray.data.layouts.folders.classes import list_folders, may_have_classes
-from reap_ray.data.layouts.folders.companions import is_ignored
+from reap_ray.data.layouts.folders.companions import ignored_by
 from reap_ray.data.layouts.listing import FilesAtPath, Listing
 from reap_ray.data.layouts.names import are_numbers_for
 from reap_ray.data.layouts.questions import MisfitError, Question, tally
@@ -28,7 +28,7 @@ def list_images(given: FilesAtPath) -> Listing:
     if address.layout not in (None, *LAYOUTS):
         raise InputError(f"Unknown layout '{address.layout}'. Use {', '.join(LAYOUTS)}.")
     wants_table = address.table or address.path or address.label or address.images
-    ignores_files = address.ignore and any(is_ignored(image, address) for image in images)
+    ignores_files = address.ignore and any(ignored_by(image, address) for image in images)
     wants_folders = address.level or address.layout in ("folders", "unlabelled") or ignores_files
     if images and wants_folders and not wants_table:
         return list_folders(given)

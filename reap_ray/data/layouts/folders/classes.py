@@ -6,7 +6,7 @@ from statistics import mode
 
 from reap_ray.common.errors import name_some
 from reap_ray.data.address import LAST_LEVEL, Address
-from reap_ray.data.layouts.folders.companions import is_ignored, pictures
+from reap_ray.data.layouts.folders.companions import ignored_by, pictures
 from reap_ray.data.layouts.folders.descent import Folders, descend, tally_tops, tops_of, within
 from reap_ray.data.layouts.listing import FilesAtPath, Listing, Record
 from reap_ray.data.layouts.names import is_portion, is_wrapper, means_no_label, words_of
@@ -138,7 +138,7 @@ def _odd_folders(paths: list[Parts]) -> list[str]:
 
 def _other_types(given: FilesAtPath) -> list[File]:
     images = {image.parts for image in given.images}
-    return [f for f in given.files if f.parts not in images and not is_ignored(f, given.address)]
+    return [f for f in given.files if f.parts not in images and not ignored_by(f, given.address)]
 
 
 def _report_what_gave_no_class(given: FilesAtPath, folders: Folders, listing: Listing) -> None:

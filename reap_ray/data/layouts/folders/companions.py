@@ -20,7 +20,7 @@ _MASK_TAG = re.compile(rf"^({MASK})[_-]|[_.-]({MASK})([_-]?\d+)?$", re.IGNORECAS
 def pictures(given: FilesAtPath, listing: Listing) -> list[File]:
     """The images, less those that are ignored or that only accompany another."""
     address = given.address
-    images = _not_ignored(given.images, address)
+    images = _not_ignored(given)
     beneath = defaultdict(list)
     for image in images:
         for depth in range(len(image.parts)):
@@ -61,23 +61,26 @@ def pictures(given: FilesAtPath, listing: Listing) -> list[File]:
     return [image for image in images if image not in left_out]
 
 
-def is_ignored(file: File, address: Address) -> bool:
-    """By a folder's name or path, or by a pattern for its own name."""
+def ignored_by(file: File, address: Address) -> list[str]:
+    """What in ::ignore= names it: a folder's name or path, or a pattern for its own name."""
     folders = file.parts[:-1]
     names = (*folders, *("/".join(folders[:depth]) for depth in range(2, len(folders) + 1)))
     patterns = (each for each in (address.ignore or "").split(",") if "*" in each)
-    return any(map(address.ignores, names)) or any(
-        fnmatchcase(file.parts[-1], pattern) for pattern in patterns
-    )
+    return [
+        *filter(address.ignores, names),
+        *(p for p in patterns if fnmatchcase(file.parts[-1], p)),
+    ]
 
 
-def _not_ignored(images: list[File], address: Address) -> list[File]:
-    if not address.ignore:
-        return images
-    kept = [image for image in images if not is_ignored(image, address)]
-    if len(kept) in (0, len(images)):
-        share = "none" if kept else "all"
-        raise InputError(f"::ignore={address.ignore} names {share} of the images. Correct it.")
+def _not_ignored(given: FilesAtPath) -> list[File]:
+    if not (ignore := given.address.ignore):
+        return given.images
+    used = ",".join({name for file in given.files for name in ignored_by(file, given.address)})
+    empty = [folder.name for folder in given.folder.subfolders()]
+    if unknown := set(ignore.split(",")) - {"", *used.split(","), *empty}:
+        raise InputError(f"{given.folder} has no folder {min(unknown)} for ::ignore=.")
+    if not (kept := [image for image in given.images if not ignored_by(image, given.address)]):
+        raise InputError(f"::ignore={ignore} leaves out every image. Correct it.")
     return kept
 
 
