@@ -338,6 +338,28 @@ def test_parquet_columns(tmp_path):
     assert open_images(f"{tmp_path}::label=site").counts == {"x": 3, "y": 3}
 
 
+def test_parquet_images_beside_a_label_file_can_be_chosen(tmp_path):
+    table = pa.table({"jpg": [encoded(picture(1, n)) for n in range(6)], "label": list("xyxyxy")})
+    pq.write_table(table, place(tmp_path) / "train.parquet")
+    write(tmp_path / "l.csv", GOOD)
+    assert choices(tmp_path) == ["::table=l.csv", "::layout=parquet"]
+    with pytest.raises(InputError, match=r"several ways\. Add"):  # they share no image to differ on
+        open_images(tmp_path)
+    assert open_images(f"{tmp_path}::layout=parquet").classes == ["x", "y"]
+    assert open_images(f"{tmp_path}::layout=csv").classes == ["ant", "bee"]
+
+
+@pytest.mark.parametrize("option", ["::split=all", "::table=all"])
+def test_joined_label_files_keep_their_warnings_and_count_what_neither_lists(tmp_path, option):
+    header, *rows = GOOD.replace("bee", "Käfer").splitlines()
+    write(place(tmp_path) / "train.csv", "\n".join([header, *rows[:4]]).encode("cp1252"))
+    write(tmp_path / "val.csv", "\n".join([header, rows[4]]))
+    images = open_images(f"{tmp_path}{option}")
+    assert [entry.path for entry in images.skipped] == ["pics/5.png"]
+    assert "cp1252" in images.warnings[0] and "pics/5.png" in images.warnings[1]
+    assert len(images.warnings) == 2
+
+
 def test_parquet_configurations_stay_apart(tmp_path):
     for shade, name in enumerate(["animals/train-0-of-2", "animals/train-1-of-2", "cars/train-0"]):
         table = pa.table({"jpg": [encoded(picture(shade, n)) for n in range(6)], "kind": NAMES})

@@ -13,7 +13,7 @@ from reap_ray.data.layouts.names import are_numbers_for
 from reap_ray.data.layouts.questions import MisfitError, Question, tally
 from reap_ray.data.layouts.splits import ALL, split_in
 from reap_ray.data.layouts.tables import parquet
-from reap_ray.data.layouts.tables.entries import list_label_file
+from reap_ray.data.layouts.tables.entries import list_label_file, report_unlisted
 from reap_ray.data.layouts.tables.files import SPREADSHEETS, label_files
 from reap_ray.data.layouts.tables.matching import ImageFinder
 
@@ -43,6 +43,8 @@ def list_images(given: FilesAtPath) -> Listing:
     elif address.split == ALL or "," in (address.split or ""):
         readings = _joined(readings, _splits(readings))
     listing = _agreed(readings)
+    if listing.listed and not given.is_one_file:
+        report_unlisted(listing, given)
     if len(listing.classes) < 2:
         for option, why in misfits.items():
             listing.warnings += [why] * (option.endswith(SPREADSHEETS) or "::label=" in why)
@@ -61,9 +63,10 @@ def _readings(given: FilesAtPath, with_folders: bool) -> tuple[Readings, dict[st
         except InputError as error:
             readings[option] = error
 
-    for source in label_files(finder):
+    address = given.address
+    for source in [] if address.layout == "parquet" else label_files(finder):
         attempt(_TABLE + source.name, partial(list_label_file, source, finder))
-    if not given.address.table and parquet.image_files(given):
+    if address.layout in (None, "parquet") and not address.table and parquet.image_files(given):
         attempt("::layout=parquet", partial(parquet.list_parquet, given))
     if with_folders and given.images and (not readings or may_have_classes(given.images)):
         attempt(_FOLDERS, partial(list_folders, given))
@@ -88,12 +91,15 @@ def _joined(readings: Readings, options: Collection[str]) -> Readings:
     if not parts:
         return readings
     whole = Listing(parts[0].layout, "; ".join(part.label_source for part in parts))
-    columns = {part.label_source.partition(" and labels in ")[2] for part in parts}
+    columns = {part.label_columns for part in parts}
     if (example := _example({option: readings[option] for option in options})) or len(columns) > 1:
         raise InputError(f"These cannot be joined: {whole.label_source}.{example} Name one file.")
     records = (record for part in parts for record in part.records)
-    whole.records = list({(r.location.path, r.class_name): r for r in records}.values())
-    whole.skipped = [entry for part in parts for entry in part.skipped if entry.damaged]
+    whole.records = list({(r.place, r.class_name): r for r in records}.values())
+    for part in parts:
+        whole.skipped += part.skipped
+        whole.warnings += part.warnings
+        whole.listed |= part.listed
     return {"::layout=csv": whole} | {o: each for o, each in readings.items() if o not in options}
 
 
@@ -118,10 +124,10 @@ def _agreed(readings: Readings) -> Listing:
 
 def _example(readings: Readings) -> str:
     """An image on which they differ, since their counts may not."""
-    first: dict[str, str] = {}
+    first: dict[tuple[str, int], str] = {}
     listings = (reading for reading in readings.values() if isinstance(reading, Listing))
     for record in (record for each in listings for record in each.records if record.class_name):
-        other = first.setdefault(record.location.path, record.class_name)
+        other = first.setdefault(record.place, record.class_name)
         if other != record.class_name:
             return f" {record.name} is '{other}' in one, and '{record.class_name}' in another."
     return ""
@@ -132,8 +138,7 @@ def _implies(listing: Listing, other: Listing | InputError) -> bool:
     if other is listing or isinstance(other, InputError):
         return other is listing
     ours, theirs = (
-        {(r.location.path, r.offset): r.class_name for r in each.records if r.class_name}
-        for each in (listing, other)
+        {r.place: r.class_name for r in each.records if r.class_name} for each in (listing, other)
     )
     pairs = {(theirs.get(image, ""), name) for image, name in ours.items()}
     are_alike = all(class_key(first) == class_key(second) for first, second in pairs)

@@ -24,6 +24,10 @@ class Record(NamedTuple):
     modified_ns: int
     group: str = ""
 
+    @property
+    def place(self) -> tuple[str, int]:
+        return self.location.path, self.offset
+
     @classmethod
     def of(cls, file: File, class_name: str, group: str = "") -> "Record":
         return cls(file.name, class_name, file.location, 0, file.size, file.modified_ns, group)
@@ -36,6 +40,10 @@ class Listing:
     records: list[Record] = field(default_factory=list)
     skipped: list[Skipped] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    label_columns: str = ""
+    """Of a plain table, as ::label= names them."""
+    listed: dict[str, list[File]] = field(default_factory=dict)
+    """By label file, the images that its rows name, whatever became of them."""
 
     @property
     def classes(self) -> set[str]:

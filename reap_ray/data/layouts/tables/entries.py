@@ -5,14 +5,14 @@ from functools import partial
 
 from reap_ray.common.errors import InputError, name_some
 from reap_ray.data.image_set import Skipped
-from reap_ray.data.layouts.listing import Listing, Record
+from reap_ray.data.layouts.listing import FilesAtPath, Listing, Record
 from reap_ray.data.layouts.names import is_number
 from reap_ray.data.layouts.questions import MisfitError
-from reap_ray.data.layouts.splits import split_called, split_in
+from reap_ray.data.layouts.splits import ALL, split_called, split_in
 from reap_ray.data.layouts.tables.files import SPREADSHEETS, LabelFile, is_for_split
 from reap_ray.data.layouts.tables.image_column import find_image_column
 from reap_ray.data.layouts.tables.label_column import labels_and_splits
-from reap_ray.data.layouts.tables.matching import ImageFinder, without_stand_ins
+from reap_ray.data.layouts.tables.matching import ImageFinder, split_of, without_stand_ins
 from reap_ray.data.layouts.tables.split_column import rows_of_split
 from reap_ray.data.layouts.tables.table import LABEL_TITLES, Table
 from reap_ray.data.tree import File
@@ -49,7 +49,7 @@ def _may_hold_labels(table: Table, file: File, finder: ImageFinder) -> bool:
 def list_label_file(source: LabelFile, finder: ImageFinder) -> Listing:
     (name, file, table, warning), given = source, finder.given
     wanted = given.address.split
-    own_split = wanted if wanted and is_for_split(name, wanted) else split_in(name)
+    own_split = _own_split(name, wanted)
     if isinstance(table, InputError):
         raise MisfitError(table) if wanted and own_split not in (None, wanted) else table
     column = image_column_of(table, file, finder)
@@ -64,22 +64,33 @@ def list_label_file(source: LabelFile, finder: ImageFinder) -> Listing:
     found = without_stand_ins(paths, [finder.find(file, *row) for row in facts])
     places = map(_split_at, found, labels.values)
     splits = splits or [own_split or place for place in places]
-    where = f", images in column '{table.titles[column]}' and labels in '{labels.option}'"
-    listing = Listing(table.layout, name + where * (table.layout == "csv"))
-    listing.warnings += filter(None, [warning])
+    listed = {name: [image for images in found for image in images]}
+    listing = Listing(table.layout, name, warnings=[warning] if warning else [], listed=listed)
+    if table.layout == "csv":
+        listing.label_columns = labels.option
+        listing.label_source += (
+            f", images in column '{table.titles[column]}' and labels in '{labels.option}'"
+        )
     rows = rows_of_split(splits, labels.values, name, given.address)
     _add_rows(table, [(n, paths[n], labels.values[n], found[n]) for n in rows], listing)
-
-    listed = {image.location.path for images in found for image in images}
-    unlisted = [image for image in given.images if image.location.path not in listed]
-    # Test images are unlisted as a rule, and a split's file leaves the others' to theirs.
-    are_for_testing = all(split_in(image.name.rpartition("/")[0]) == "test" for image in unlisted)
-    is_usual = are_for_testing or (wanted and own_split)
-    if not given.is_one_file:
-        folders = {image.parts[:-1] for images in found for image in images}
-        beside = [image for image in unlisted if image.parts[:-1] in folders or not wanted]
-        listing.leave_out(beside, f"not in {name}; add a row for any that belongs", not is_usual)
     return listing
+
+
+def report_unlisted(listing: Listing, given: FilesAtPath) -> None:
+    """The images at the path that none of its label files names."""
+    listed, wanted = [f for files in listing.listed.values() for f in files], given.address.split
+    paths, folders = {f.location.path for f in listed}, {f.parts[:-1] for f in listed}
+    unlisted = [image for image in given.images if image.location.path not in paths]
+    # Test images are unlisted as a rule, and a split's file leaves the others' to theirs.
+    is_one_split = wanted != ALL and wanted and all(_own_split(n, wanted) for n in listing.listed)
+    is_usual = is_one_split or all(split_of(image) == "test" for image in unlisted)
+    beside = [image for image in unlisted if image.parts[:-1] in folders or not wanted]
+    reason = f"not in {name_some(listing.listed, 3)}; add a row for any that belongs"
+    listing.leave_out(beside, reason, warn=not is_usual)
+
+
+def _own_split(name: str, wanted: str | None) -> str | None:
+    return wanted if wanted and is_for_split(name, wanted) else split_in(name)
 
 
 def _split_at(images: list[File], label: str) -> str:

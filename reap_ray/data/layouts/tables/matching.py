@@ -30,7 +30,7 @@ def _respelt(name: str) -> str:
     return number[1] if number else re.sub(r"[^-\w.]", "", name.replace(" ", "_"))
 
 
-def _split_of(image: File) -> str | None:
+def split_of(image: File) -> str | None:
     return split_in("/".join(image.parts[:-1]))
 
 
@@ -132,11 +132,11 @@ class ImageFinder:
         found, home = self.index.find(path) if path else [], label_file.parts[:-1]
         stated_split, own_split = split_in(path.rpartition("/")[0]), split_in(label_file.name)
         if required := stated_split or (own_split in self._splits_with_namesakes and own_split):
-            found = [file for file in found if _split_of(file) in (required, None)]
+            found = [file for file in found if split_of(file) in (required, None)]
         for is_nearer in (
             lambda file: not _is_mask(file),
             lambda file: file.parts[: len(home)] == home,
-            lambda file: _split_of(file) == (split or own_split or "train"),
+            lambda file: split_of(file) == (split or own_split or "train"),
             lambda file: label in file.parts[:-1],
         ):
             if len(found) > 1:
@@ -148,10 +148,7 @@ class ImageFinder:
         """Where splits number their files alike, a missing image must not be taken from another."""
         namesakes = (files for files in self.index.endings.values() if len(files) > 1)
         return {
-            s
-            for files in namesakes
-            if len(splits := set(map(_split_of, files))) > 1
-            for s in splits
+            s for files in namesakes if len(splits := set(map(split_of, files))) > 1 for s in splits
         }
 
     def _at_stated_path(self, label_file: File, path: str) -> File | None:
