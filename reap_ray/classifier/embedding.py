@@ -16,7 +16,7 @@ from reap_ray.common.progress import Progress, log
 from reap_ray.config.schema import Job
 from reap_ray.config.target_stage import EvalConfig
 from reap_ray.data.batches import prefetched
-from reap_ray.data.decoding import decode_unchecked
+from reap_ray.data.decoding import decode_visible
 from reap_ray.data.image_set import ImageSet, pixel_digest
 from reap_ray.data.overview import what_was_left_out
 from reap_ray.data.pixels.raster import BadImageError
@@ -83,7 +83,7 @@ def _read_pool(
         squares = {}
         for path in batch:
             try:
-                image = decode_unchecked(path.read_bytes(), pixels)
+                image = decode_visible(path.read_bytes(), pixels)
             except (BadImageError, OSError) as error:
                 faults.append(f"{path}: {getattr(error, 'strerror', None) or error}")
                 continue

@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image, ImageFile
 
 from reap_ray.common.location import Location
-from reap_ray.data.decoding import decode_unchecked, visible_rgb
+from reap_ray.data.decoding import decode_visible, visible_rgb
 from reap_ray.data.pixels.raster import BadImageError, check_size
 from reap_ray.runs.data_summary import PixelMapping
 
@@ -23,7 +23,7 @@ def read_image(source: ImageSource, pixels: PixelMapping) -> Image.Image:
         if isinstance(source, Image.Image):
             return _from_pillow(source, pixels)
         data = source if isinstance(source, bytes) else Location.of(source).read_bytes()
-        return decode_unchecked(data, pixels)
+        return decode_visible(data, pixels)
     except OSError as error:
         raise BadImageError(error.strerror or str(error)) from None
 
@@ -32,7 +32,7 @@ def _from_pillow(image: Image.Image, pixels: PixelMapping) -> Image.Image:
     """From its file where that is at hand, since Pillow drops bits and bands of deep images."""
     check_size(*image.size)
     if (data := _file_behind(image)) and _is_unedited(image, data):
-        return decode_unchecked(data, pixels)
+        return decode_visible(data, pixels)
     image.load()  # before its orientation is read, since this turns a TIFF and removes the tag
     if _may_be_high_bytes(image, pixels):
         raise BadImageError(

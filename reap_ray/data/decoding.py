@@ -60,8 +60,8 @@ def decode(data: bytes, mapping: PixelMapping = NEW_MAPPING, reduction: int = 1)
     return upright_rgb(read_pixels(data, mapping, reduction), mapping)
 
 
-def decode_unchecked(data: bytes, mapping: PixelMapping) -> Image.Image:
-    """A file that no scan has passed, and that the mapping may therefore blank."""
+def decode_visible(data: bytes, mapping: PixelMapping) -> Image.Image:
+    """For a file that no scan has passed: it is refused if the mapping would blank it."""
     return visible_rgb(read_pixels(data, mapping), mapping)
 
 

@@ -4,7 +4,7 @@ import pytest
 from pydicom import uid
 
 from reap_ray import Classifier, InputError, adapt, open_images
-from reap_ray.data.decoding import decode, decode_unchecked
+from reap_ray.data.decoding import decode, decode_visible
 from reap_ray.runs.data_summary import NEW_MAPPING
 from tests.cli.test_commands import invoke
 from tests.data.scans import deep, dicom, item, scene, window
@@ -16,7 +16,7 @@ HALVED = {"RescaleSlope": 0.5, "RescaleIntercept": -1000}
 
 
 def shown(data, bands=None):
-    return np.asarray(decode_unchecked(data, NEW_MAPPING.updated(bands=bands))).astype(int)
+    return np.asarray(decode_visible(data, NEW_MAPPING.updated(bands=bands))).astype(int)
 
 
 def enhanced(rescale, shows):

@@ -10,7 +10,13 @@ from reap_ray.data.layouts.folders.classes import list_folders, may_have_classes
 from reap_ray.data.layouts.folders.companions import ignored_by
 from reap_ray.data.layouts.listing import FilesAtPath, Listing
 from reap_ray.data.layouts.names import are_numbers_for
-from reap_ray.data.layouts.questions import MisfitError, Question, tally
+from reap_ray.data.layouts.questions import (
+    MisfitError,
+    NoLabelsError,
+    NoSuchSplitError,
+    Question,
+    tally,
+)
 from reap_ray.data.layouts.splits import ALL, split_in
 from reap_ray.data.layouts.tables import parquet
 from reap_ray.data.layouts.tables.entries import list_label_file, report_unlisted
@@ -35,7 +41,9 @@ def list_images(given: FilesAtPath) -> Listing:
 
     readings, misfits = _readings(given, with_folders=not (wants_table or address.layout))
     if not readings:
-        reasons = [why for why in misfits.values() if "no split" in why] or misfits.values()
+        reasons = [
+            e for e in misfits.values() if isinstance(e, NoSuchSplitError)
+        ] or misfits.values()
         is_meant = images or given.is_one_file or wants_table or address.split
         raise InputError(name_some(reasons if is_meant else [], 4, "\n") or _why_nothing(given))
     if address.table == ALL:
@@ -47,27 +55,29 @@ def list_images(given: FilesAtPath) -> Listing:
         report_unlisted(listing, given)
     if len(listing.classes) < 2:
         for option, why in misfits.items():
-            listing.warnings += [why] * (option.endswith(SPREADSHEETS) or "::label=" in why)
+            if option.endswith(SPREADSHEETS) or isinstance(why, NoLabelsError):
+                listing.warnings.append(str(why))
     return listing
 
 
-def _readings(given: FilesAtPath, with_folders: bool) -> tuple[Readings, dict[str, str]]:
+def _readings(given: FilesAtPath, with_folders: bool) -> tuple[Readings, dict[str, MisfitError]]:
     """Those that fit, and why the others do not. A file that cannot be parsed fits."""
-    readings, misfits, finder = Readings(), dict[str, str](), ImageFinder(given)
+    readings, misfits, finder = Readings(), dict[str, MisfitError](), ImageFinder(given)
 
     def attempt(option: str, read: Callable[[], Listing]) -> None:
         try:
             readings[option] = read()
         except MisfitError as error:
-            misfits[option] = str(error)
+            misfits[option] = error
         except InputError as error:
             readings[option] = error
 
     address = given.address
     for source in [] if address.layout == "parquet" else label_files(finder):
         attempt(_TABLE + source.name, partial(list_label_file, source, finder))
-    if address.layout in (None, "parquet") and not address.table and parquet.image_files(given):
-        attempt("::layout=parquet", partial(parquet.list_parquet, given))
+    may_be_parquet = address.layout in (None, "parquet") and not address.table
+    if may_be_parquet and (files := parquet.image_files(given)):
+        attempt("::layout=parquet", partial(parquet.list_parquet, given, files))
     if with_folders and given.images and (not readings or may_have_classes(given.images)):
         attempt(_FOLDERS, partial(list_folders, given))
     folders = readings.get(_FOLDERS)

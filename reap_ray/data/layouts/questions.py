@@ -27,6 +27,14 @@ class MisfitError(InputError):
     """This file gives no labels, or lacks what an option names. Another reading may be meant."""
 
 
+class NoSuchSplitError(MisfitError):
+    pass
+
+
+class NoLabelsError(MisfitError):
+    pass
+
+
 def tally(classes: Iterable[str]) -> str:
     """Of the class of each image, where "" is none."""
     counts = Counter(classes)

@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Collection, Mapping
+from functools import lru_cache
 
 from reap_ray.common.errors import name_some
 from reap_ray.data.layouts.names import words_of
-from reap_ray.data.layouts.questions import MisfitError, Question
+from reap_ray.data.layouts.questions import NoSuchSplitError, Question
 
 ALL = "all"
 SPLIT_NAMES = {
@@ -21,6 +22,7 @@ _SPLIT_WORDS = SPLIT_NAMES | {
 }
 
 
+@lru_cache(4096)  # every row of a table asks about the same few folders
 def split_in(path: str) -> str | None:
     """The split that the last such name in a path mentions. `train_test` stands for neither."""
     for name in reversed(path.split("/")):
@@ -64,5 +66,5 @@ def choose_splits(found: Mapping[str, str], wanted: str | None, holder: object) 
         return list(found)
     if wanted not in found and len(chosen) <= wanted.count(","):
         has = f"It has {name_some(sorted(found))}." if found else "Remove ::split= from the path."
-        raise MisfitError(f"There is no split '{wanted}' in {holder}. {has}")
+        raise NoSuchSplitError(f"There is no split '{wanted}' in {holder}. {has}")
     return chosen

@@ -75,7 +75,6 @@ def _split_depth(folders: Folders, wanted: str | None, address: Address) -> int 
 
 def _chosen_splits(folders: Folders, depth: int, wanted: str | None, address: Address) -> list[str]:
     names = sorted({path[depth] for path in folders if path})
-    held = {name: tally_tops(within(folders, [name], depth)) for name in names}
     if address.split and not wanted and len(names) > 1:
         problem = (
             f"Its split has splits of its own: {name_some(names)}. Give its folder as the path."
@@ -83,8 +82,11 @@ def _chosen_splits(folders: Folders, depth: int, wanted: str | None, address: Ad
         raise Question(problem, {address.adding("keep", names): "takes them for classes"})
     if wanted == ALL and are_splits(names):
         return list(filter(split_in, names))
+    if wanted:
+        return choose_splits(dict.fromkeys(names, ""), wanted, "its folders")
+    held = {name: tally_tops(within(folders, [name], depth)) for name in names}
     try:
-        return choose_splits(held, wanted, "its folders")
+        return choose_splits(held, None, "its folders")
     except Question as question:
         others = {address.adding("keep", filter(split_in, names)): "takes them for classes"}
         if not all(map(split_in, names)):

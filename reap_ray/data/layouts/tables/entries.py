@@ -7,7 +7,7 @@ from reap_ray.common.errors import InputError, name_some
 from reap_ray.data.image_set import Skipped
 from reap_ray.data.layouts.listing import FilesAtPath, Listing, Record
 from reap_ray.data.layouts.names import is_number
-from reap_ray.data.layouts.questions import MisfitError
+from reap_ray.data.layouts.questions import MisfitError, NoLabelsError
 from reap_ray.data.layouts.splits import ALL, split_called, split_in
 from reap_ray.data.layouts.tables.files import SPREADSHEETS, LabelFile, is_for_split
 from reap_ray.data.layouts.tables.image_column import find_image_column
@@ -58,7 +58,7 @@ def list_label_file(source: LabelFile, finder: ImageFinder) -> Listing:
     # `0,cat` and `1,dog` number the classes, even if 0.jpg and 1.jpg are among the images.
     is_short = len(set(labels.values)) == len(paths) < len(given.images)
     if not any(labels.values) or (is_short and all(map(is_number, paths))):
-        raise MisfitError(f"{name} has no labels. {table.described()} Name theirs with ::label=.")
+        raise NoLabelsError(f"{name} has no labels. {table.described()} Name theirs with ::label=.")
 
     facts = zip(paths, labels.values, splits or [""] * len(paths), strict=True)
     found = without_stand_ins(paths, [finder.find(file, *row) for row in facts])

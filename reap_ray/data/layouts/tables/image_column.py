@@ -74,7 +74,7 @@ def find_image_column(table: Table, find: Find) -> int | None:
         elif 2 * sum(len(find(cell)) == 1 for cell in distinct) > len(distinct):
             numbers.append(column)
     # Numbers may only count the rows, so they do not overrule names that are not found.
-    local = [column for column in unfound if "://" not in table.values(column)[0]]
+    local = [column for column in unfound if "://" not in table.first(column)]
     titled = [column for column in numbers if not re.fullmatch(ROW_NUMBER, table.keys[column])]
     found = files or stems or [*local, *(titled or numbers)] or unfound
     found = [column for column in found if not _lists_masks(table.titles[column])] or found
@@ -87,7 +87,7 @@ def find_image_column(table: Table, find: Find) -> int | None:
         rows = zip(images[column], *images.values(), strict=True)
         if any(images[column]) and all(own <= set.intersection(*each) for own, *each in rows):
             return column
-    choices = {f"::path={table.option_name(c)}": f"as in {table.values(c)[0]}" for c in found}
+    choices = {f"::path={table.option_name(c)}": f"as in {table.first(c)}" for c in found}
     raise Question(f"Several columns of {table.name} could name the images.", choices)
 
 

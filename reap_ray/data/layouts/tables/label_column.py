@@ -104,7 +104,7 @@ def _is_bookkeeping(table: Table, column: int, values: list[str]) -> bool:
         is_exported = key in _LABEL_STUDIO and {"annotationid", "annotator"} <= set(table.keys)
         return is_exported or (is_unique and bool(_ID.fullmatch(key)))
     # As in Tiny ImageNet, a box follows the path, or the path and a word.
-    are_numbers = [is_number(table.values(each)[0]) for each in table.columns[1:]]
+    are_numbers = [is_number(table.first(each)) for each in table.columns[1:]]
     if are_numbers in ([True] * 4, [False, *[True] * 4]):
         return column in table.columns[-4:]
     return column == 0 and is_unique and min(distinct).isdecimal()

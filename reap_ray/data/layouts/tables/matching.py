@@ -131,7 +131,8 @@ class ImageFinder:
             return [stated]
         found, home = self.index.find(path) if path else [], label_file.parts[:-1]
         stated_split, own_split = split_in(path.rpartition("/")[0]), split_in(label_file.name)
-        if required := stated_split or (own_split in self._splits_with_namesakes and own_split):
+        is_bound = own_split and own_split in self._splits_with_namesakes
+        if required := stated_split or (is_bound and own_split):
             found = [file for file in found if split_of(file) in (required, None)]
         for is_nearer in (
             lambda file: not _is_mask(file),

@@ -58,10 +58,11 @@ def image_files(given: FilesAtPath) -> list[File]:
 def read_table(files: list[File]) -> Table:
     """All but the columns of images and of arrays, with the names of Hugging Face's classes."""
     schema = _open(files[0]).schema_arrow
+    images = _image_columns(schema)
     titles = [
         column.name
         for column in schema
-        if column.name not in _image_columns(schema)
+        if column.name not in images
         and (not pa.types.is_nested(column.type) or column.name in ("label", "labels"))
     ]
     rows = []
@@ -76,9 +77,9 @@ def read_table(files: list[File]) -> Table:
     return Table(name_some((file.name for file in files), 1, " "), titles, rows)
 
 
-def list_parquet(given: FilesAtPath) -> Listing:
+def list_parquet(given: FilesAtPath, found: list[File]) -> Listing:
     address, by_split = given.address, defaultdict(list)
-    shards = {file: re.sub(_SHARD_NUMBER, "", file.name) for file in image_files(given)}
+    shards = {file: re.sub(_SHARD_NUMBER, "", file.name) for file in found}
     common = posixpath.commonpath([posixpath.dirname(name) for name in shards.values()])
     for file, name in shards.items():
         by_split[name.removeprefix(common).lstrip("/")].append(file)

@@ -9,7 +9,7 @@ from typing import Any
 
 from reap_ray.common.errors import InputError, did_you_mean, name_some
 from reap_ray.common.text import unguarded
-from reap_ray.data.layouts.questions import MisfitError
+from reap_ray.data.layouts.questions import MisfitError, NoLabelsError
 from reap_ray.data.tree import composed
 
 Rows = list[list[str]]
@@ -83,6 +83,9 @@ class Table:
     def values(self, column: int) -> list[str]:
         return [cells[column] if column < len(cells) else "" for cells in self.rows]
 
+    def first(self, column: int) -> str:
+        return "".join(self.rows[0][column : column + 1])
+
     def option_name(self, column: int) -> str:
         """What names it in an option."""
         title = self.titles[column]
@@ -90,7 +93,7 @@ class Table:
         return title if is_plain and self.titles.count(title) == 1 else str(column + 1)
 
     def described(self) -> str:
-        firsts = (self.values(column)[0] for column in self.columns)
+        firsts = map(self.first, self.columns)
         examples = (f"{t} ('{cell[:30]}')" for t, cell in zip(self.titles, firsts, strict=True))
         return f"Its columns are {name_some(examples, 20)}." if self.rows else "It has no rows."
 
@@ -102,7 +105,7 @@ class Table:
             raise InputError(f"{self.name} has the column '{wanted}' twice. Remove one.")
         if found or (wanted.isdecimal() and int(wanted) - 1 in self.columns):
             return found[0] if found else int(wanted) - 1
-        raise MisfitError(
+        raise (NoLabelsError if option == "label" else MisfitError)(
             f"{self.name} has no column '{wanted}' for ::{option}=."
             f"{did_you_mean(wanted, self.titles)} {self.described()}"
         )
