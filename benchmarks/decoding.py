@@ -18,9 +18,9 @@ from reap_ray.common.location import Location
 from reap_ray.config.loading import with_values
 from reap_ray.config.schema import Job
 from reap_ray.data.image_set import ImageSet
-from reap_ray.data.packing import write_pack
-from reap_ray.data.shrinking import Shrinking
-from reap_ray.data.training_pixels import Order, TrainingPixels
+from reap_ray.data.loading.training_pixels import Order, TrainingPixels
+from reap_ray.data.packs.shrinking import Shrinking
+from reap_ray.data.packs.writing import write_pack
 from reap_ray.training.group import Group
 from reap_ray.training.sampling import SourceBatches
 

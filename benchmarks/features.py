@@ -17,8 +17,8 @@ from reap_ray.backbones.encoder import Encoder
 from reap_ray.backbones.rounding import at_precision
 from reap_ray.common.devices import autocast
 from reap_ray.config.target_stage import EvalConfig
-from reap_ray.data.batches import prefetched
-from reap_ray.evaluation.extraction import extract_features
+from reap_ray.data.loading.batches import prefetched
+from reap_ray.features.featurizer import extract_features
 
 _BATCH = 64
 

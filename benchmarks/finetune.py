@@ -30,8 +30,8 @@ from reap_ray.common.allocator import keep_freed_memory
 from reap_ray.common.devices import autocast
 from reap_ray.config.loading import load_job, with_values
 from reap_ray.config.settings import Setting
-from reap_ray.evaluation.episodes import EpisodeSpec, sample_episodes
-from reap_ray.evaluation.finetune import FineTuner
+from reap_ray.episodes.sampling import EpisodeSpec, sample_episodes
+from reap_ray.finetune.tuner import FineTuner
 
 _WAYS, _SHOTS, _QUERIES = 5, 5, 15
 _LAST_FOUR = {"blocks": 4, "registers": 0, "views": 2}

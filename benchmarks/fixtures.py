@@ -7,7 +7,7 @@ import timm
 from PIL import Image
 
 from reap_ray.backbones.backbone import Backbone
-from reap_ray.backbones.inference import build_backbone
+from reap_ray.backbones.weights.plain_vit_shapes import build_backbone
 
 
 def vit_small() -> Backbone:

@@ -10,7 +10,7 @@ from PIL import Image
 from benchmarks.fixtures import vit_small, write_photos
 from benchmarks.timing import Options, Result, compare
 from reap_ray import adapt
-from reap_ray.classifier.onnx_classifier import OnnxClassifier
+from reap_ray.classifier.exporting.onnx_classifier import OnnxClassifier
 
 _IMAGES = 16
 

@@ -14,7 +14,7 @@ from reap_ray import open_images
 from reap_ray.common.location import Location
 from reap_ray.config.schema import Job
 from reap_ray.data.image_set import ImageSet
-from reap_ray.data.packing import write_pack
+from reap_ray.data.packs.writing import write_pack
 from reap_ray.training.group import Group
 from reap_ray.training.sampling import SourceBatches
 

@@ -29,8 +29,8 @@ from cluster.local.services import kill_tree, ray_head  # noqa: E402
 from reap_ray import open_images  # noqa: E402
 from reap_ray.common.progress import log  # noqa: E402
 from reap_ray.config.recipe import job_text  # noqa: E402
-from reap_ray.kinds.in_process import ThisProcess  # noqa: E402
-from reap_ray.kinds.lifecycle import run_on  # noqa: E402
+from reap_ray.jobs.in_process import ThisProcess  # noqa: E402
+from reap_ray.jobs.lifecycle import run_on  # noqa: E402
 from reap_ray.runtime.runner import run_job  # noqa: E402
 from tests.support import (  # noqa: E402
     REAP,

@@ -14,7 +14,7 @@ import torch
 from PIL import Image
 from timm.models.vision_transformer import VisionTransformer
 
-from reap_ray.backbones.inference import build_backbone
+from reap_ray.backbones.weights.plain_vit_shapes import build_backbone
 from reap_ray.config.loading import with_values
 from reap_ray.config.schema import Job
 

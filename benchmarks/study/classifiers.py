@@ -15,18 +15,18 @@ import torch
 from torch import Tensor
 
 from reap_ray import load_encoder, open_images
-from reap_ray.classifier.adaptation import ACCURATE
-from reap_ray.classifier.assembly import Assembly, Built
-from reap_ray.classifier.candidates import rank
-from reap_ray.classifier.embedding import support_features
-from reap_ray.classifier.fitting import FrozenFitter
+from reap_ray.classifier.building.adaptation import ACCURATE
+from reap_ray.classifier.building.assembly import Assembly, Built
+from reap_ray.classifier.building.candidates import rank
+from reap_ray.classifier.building.embedding import support_features
+from reap_ray.classifier.building.fitting import FrozenFitter
+from reap_ray.classifier.judging.scorecard import calibration_error
 from reap_ray.classifier.model import Model
-from reap_ray.classifier.scorecard import calibration_error
 from reap_ray.classifier.support import Pool, Support
 from reap_ray.common.text import slug
 from reap_ray.config.loading import with_values
 from reap_ray.config.schema import Job
-from reap_ray.evaluation.readouts import Features
+from reap_ray.features.readouts import Features
 from reap_ray.heads.blend import Part
 
 _DEV = ("steel", "textures", "sketches", "waste", "tiles", "blood")

@@ -11,8 +11,8 @@ from scipy import stats
 from reap_ray.common.allocator import keep_freed_memory
 from reap_ray.config.loading import load_job
 from reap_ray.config.settings import Setting
-from reap_ray.kinds.in_process import ThisProcess
-from reap_ray.kinds.lifecycle import run_on
+from reap_ray.jobs.in_process import ThisProcess
+from reap_ray.jobs.lifecycle import run_on
 from reap_ray.runs.folder import RunFolder
 from reap_ray.runs.statistics import Estimate, episode_accuracies, mean_of_estimates
 

@@ -15,7 +15,7 @@ from PIL import Image, ImageEnhance
 
 from benchmarks.study.readouts import DEV
 from reap_ray import adapt, open_images
-from reap_ray.classifier.gathering import gather
+from reap_ray.classifier.building.gathering import gather
 from reap_ray.data.image_set import ImageSet
 
 _DRAWS, _TESTED = 2, 10

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from reap_ray import adapt, open_images
-from reap_ray.classifier.onnx_classifier import OnnxClassifier
+from reap_ray.classifier.exporting.onnx_classifier import OnnxClassifier
 
 SHOTS, QUERIES = 5, 200
 

@@ -15,21 +15,21 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.study.readouts import DEV, TARGETS
 from reap_ray import open_images
-from reap_ray.backbones.averaging import averaged
 from reap_ray.backbones.backbone import Backbone
 from reap_ray.backbones.encoder import Encoder
 from reap_ray.backbones.rounding import at_precision
-from reap_ray.backbones.sources import load_backbone
+from reap_ray.backbones.weights.averaging import averaged
+from reap_ray.backbones.weights.sources import load_backbone
 from reap_ray.common.devices import local_device
 from reap_ray.common.location import Location
 from reap_ray.config.schema import Job
 from reap_ray.config.target_stage import EvalConfig
 from reap_ray.data.image_set import ImageSet
-from reap_ray.evaluation.episodes import sample_episodes, spec_of
-from reap_ray.evaluation.extraction import CPU_IMAGES_PER_THREAD, load_views, read_views
-from reap_ray.evaluation.frozen import predict_frozen
-from reap_ray.evaluation.readouts import Features
-from reap_ray.evaluation.views import CENTRE
+from reap_ray.episodes.frozen import predict_frozen
+from reap_ray.episodes.sampling import sample_episodes, spec_of
+from reap_ray.features.featurizer import CPU_IMAGES_PER_THREAD, load_views, read_views
+from reap_ray.features.readouts import Features
+from reap_ray.features.views import CENTRE
 from reap_ray.heads.registry import load_head
 from reap_ray.runs.folder import RunFolder
 from reap_ray.runs.glance import runs_in

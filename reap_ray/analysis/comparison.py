@@ -20,8 +20,8 @@ from reap_ray.common.errors import InputError
 from reap_ray.common.figures import image_grid, new_figure, plain
 from reap_ray.common.text import redact
 from reap_ray.config.schema import Job
-from reap_ray.data.batches import load_crops, spread_crops
 from reap_ray.data.image_set import ImageSet
+from reap_ray.data.loading.batches import load_crops, spread_crops
 
 _LEAST_PER_CLASS = 4
 _SHARE_IMAGES = 32

@@ -11,8 +11,8 @@ from reap_ray.backbones.backbone import Backbone
 from reap_ray.backbones.encoder import Encoder
 from reap_ray.config.schema import Job
 from reap_ray.config.source_stage import MethodConfig
-from reap_ray.data.batches import spread_crops
 from reap_ray.data.image_set import ImageSet
+from reap_ray.data.loading.batches import spread_crops
 from reap_ray.methods import method_class
 
 _IMAGES = 8

@@ -1,6 +1,5 @@
 """Images to features, for any family. Nothing here is random."""
 
-import os
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple, Protocol
 
@@ -12,7 +11,6 @@ from reap_ray.backbones.lora import merge_lora
 from reap_ray.backbones.normalisation import require_normalised
 from reap_ray.common.devices import autocast
 from reap_ray.common.errors import InputError
-from reap_ray.config.source_stage import BackboneConfig
 from reap_ray.runs.origin import Origin
 
 
@@ -149,15 +147,3 @@ class Encoder(nn.Module):
             for name, tensor in self.state_dict().items()
         }
         return Backbone(self.architecture, merge_lora(tensors), origin)
-
-
-def load_encoder(
-    weights: str | os.PathLike[str], *, image_size: int | None = None, heads: int | None = None
-) -> Encoder:
-    """A timm name, a Hugging Face id, a file or a run's folder, as a module in eval mode."""
-    from reap_ray.backbones.sources import load_backbone  # its families subclass Encoder
-
-    config = BackboneConfig(weights=os.fspath(weights), image_size=image_size, heads=heads)
-    encoder = Encoder(load_backbone(config))
-    encoder.checks_floats = True
-    return encoder

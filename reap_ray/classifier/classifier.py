@@ -13,12 +13,12 @@ from torch import Tensor
 
 from reap_ray.classifier.description import FILE, Description
 from reap_ray.classifier.details import Details
+from reap_ray.classifier.exporting.onnx_classifier import Metadata
+from reap_ray.classifier.exporting.onnx_export import write_onnx
 from reap_ray.classifier.image_sources import ImageSource, read_image
+from reap_ray.classifier.judging.scorecard import Scorecard, score_images
 from reap_ray.classifier.labelled import open_as_before
 from reap_ray.classifier.model import Model
-from reap_ray.classifier.onnx_classifier import Metadata
-from reap_ray.classifier.onnx_export import write_onnx
-from reap_ray.classifier.scorecard import Scorecard, score_images
 from reap_ray.classifier.support import FILE as SUPPORT_FILE
 from reap_ray.classifier.support import Support
 from reap_ray.common.errors import DamagedFileError, InputError, first_line
@@ -28,9 +28,9 @@ from reap_ray.common.precision import has_fast_bfloat16, resolve_precision, warn
 from reap_ray.common.text import redact
 from reap_ray.config.loading import with_values
 from reap_ray.config.schema import Job
-from reap_ray.data.batches import prefetched
+from reap_ray.data.loading.batches import prefetched
 from reap_ray.data.pixels.raster import BadImageError
-from reap_ray.evaluation.views import VIEWS, squares_of, stack_views
+from reap_ray.features.views import VIEWS, squares_of, stack_views
 from reap_ray.runs.data_summary import PixelMapping
 
 FILES = (FILE, "weights.safetensors", "head.safetensors")

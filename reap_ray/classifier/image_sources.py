@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image, ImageFile
 
 from reap_ray.common.location import Location
-from reap_ray.data.decoding import decode_visible, visible_rgb
+from reap_ray.data.pixels.decoding import decode_visible, visible_rgb
 from reap_ray.data.pixels.raster import BadImageError, check_size
 from reap_ray.runs.data_summary import PixelMapping
 

@@ -15,9 +15,9 @@ from reap_ray.classifier.boundary import Boundary
 from reap_ray.classifier.details import Details
 from reap_ray.common.errors import InputError
 from reap_ray.common.location import Location
-from reap_ray.evaluation.extraction import read_views
-from reap_ray.evaluation.readouts import READOUTS
-from reap_ray.evaluation.views import VIEWS
+from reap_ray.features.featurizer import read_views
+from reap_ray.features.readouts import READOUTS
+from reap_ray.features.views import VIEWS
 from reap_ray.heads.blend import Blend
 from reap_ray.heads.interface import FittedHead
 from reap_ray.heads.registry import HEADS, named_head

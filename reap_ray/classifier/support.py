@@ -13,7 +13,7 @@ from reap_ray.backbones.tensor_files import pack_tensors, unpack_tensors
 from reap_ray.common.errors import DamagedFileError
 from reap_ray.common.location import Location
 from reap_ray.data.image_set import ImageSet
-from reap_ray.evaluation.readouts import Features
+from reap_ray.features.readouts import Features
 from reap_ray.heads.blend import Part
 
 FILE = "support.safetensors"

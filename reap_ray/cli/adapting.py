@@ -37,7 +37,7 @@ def adapt(
 ) -> None:
     """Build a classifier from a few labelled images."""
     default_job(overrides)  # a mistyped key need not wait for torch
-    from reap_ray.classifier.adaptation import Adaptation
+    from reap_ray.classifier.building.adaptation import Adaptation
     from reap_ray.classifier.description import FILE
     from reap_ray.common.guard import OutputFolder
     from reap_ray.config.loading import parse_overrides
@@ -87,7 +87,7 @@ def _making(details: "Details") -> Iterator[str]:
 
 
 def _estimate(details: "Details") -> Iterator[str]:
-    from reap_ray.classifier.intervals import with_interval
+    from reap_ray.classifier.judging.intervals import with_interval
 
     counts, groups = details["images"], details["groups"]
     if groups != counts:

@@ -38,6 +38,6 @@ def read_backbone(job: "Job") -> "Backbone":
         from reap_ray.tracking.store import load_any_backbone
 
         return load_any_backbone(job.backbone, job)
-    from reap_ray.backbones.sources import load_backbone
+    from reap_ray.backbones.weights.sources import load_backbone
 
     return load_backbone(job.backbone)

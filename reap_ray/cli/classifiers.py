@@ -15,7 +15,7 @@ from reap_ray.common.text import csv_line, redact
 
 if TYPE_CHECKING:
     from reap_ray.classifier.classifier import Classifier
-    from reap_ray.classifier.scorecard import Scorecard
+    from reap_ray.classifier.judging.scorecard import Scorecard
     from reap_ray.data.image_set import Skipped
     from reap_ray.data.unlabelled import FoundImage
 
@@ -103,7 +103,7 @@ def score(
     for override in overrides or []:
         if (key := override.partition("=")[0]) not in ("data.bad_images", "scaling.device"):
             raise InputError(f"`reap score` measures a classifier as it is. Leave out {key}.")
-    from reap_ray.classifier.score_page import claim_page
+    from reap_ray.classifier.judging.score_page import claim_page
     from reap_ray.common.location import Location
 
     name = Location.of(classifier).name
@@ -122,7 +122,7 @@ def score(
 
 
 def _in_words(card: "Scorecard") -> str:
-    from reap_ray.classifier.intervals import with_interval
+    from reap_ray.classifier.judging.intervals import with_interval
 
     def percent(value: float | None) -> str:
         return "-" if value is None else f"{value:.1f}%"

@@ -77,8 +77,8 @@ def pack(
     from reap_ray.common.errors import InputError
     from reap_ray.common.location import Location
     from reap_ray.data.opening import open_images
-    from reap_ray.data.packing import claim_pack, write_pack
-    from reap_ray.data.shrinking import DEFAULT_QUALITY, Shrinking
+    from reap_ray.data.packs.shrinking import DEFAULT_QUALITY, Shrinking
+    from reap_ray.data.packs.writing import claim_pack, write_pack
 
     if quality and not short_side:
         raise InputError(
@@ -95,7 +95,7 @@ def pack(
 def verify(pack: str) -> None:
     """Check every image of a pack against its checksum."""
     from reap_ray.common.location import Location
-    from reap_ray.data.packs import verify_pack
+    from reap_ray.data.packs.reading import verify_pack
 
     print(f"All {len(verify_pack(Location.of(pack)))} images are as they were packed.")
 

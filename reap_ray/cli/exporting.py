@@ -67,7 +67,7 @@ def _log_model(source: str, job: "Job") -> None:
 
 
 def _write_backbone(job: "Job", out: str) -> None:
-    from reap_ray.backbones.export import export_for_timm
+    from reap_ray.backbones.weights.export import export_for_timm
     from reap_ray.common.guard import OutputFolder
     from reap_ray.common.location import Location
 

@@ -28,7 +28,7 @@ FIELDS = {name: field for name, field in Job.model_fields.items() if name not in
 
 def bundled_jobs() -> dict[str, Path]:
     package = Path(__file__).resolve().parents[1]
-    in_wheel = package / "jobs"
+    in_wheel = package / "job_files"
     folder = in_wheel if in_wheel.is_dir() else package.parent / "jobs"
     return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
 

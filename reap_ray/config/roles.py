@@ -13,7 +13,7 @@ class Role(Enum):
     OPERATES = auto()
 
 
-GROWS = "grows"
+GROWS, LISTS, READS, TUNES = "grows", "lists", "reads", "tunes"
 
 Trains = Annotated[Value, Role.TRAINS]
 """Decides the trained weights, and so every result."""
@@ -25,3 +25,9 @@ Operates = Annotated[Value, Role.OPERATES]
 """Decides where or how fast a job runs, so it may change on a resume."""
 Grows = Annotated[Value, GROWS]
 """A count that a resume may raise, since the work already done stays valid."""
+Lists = Annotated[Value, LISTS]
+"""Says which pieces of work there are, and decides none of them."""
+Reads = Annotated[Value, READS]
+"""Decides an image's features."""
+Tunes = Annotated[Value, TUNES]
+"""Decides fine-tuning too, though it lies outside that section."""

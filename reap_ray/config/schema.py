@@ -13,7 +13,7 @@ from pydantic import (
 )
 
 from reap_ray.config.fields import Auto, Distinct, FolderName, Section, Text
-from reap_ray.config.roles import Grows, Operates, Scores, Trains, Validates
+from reap_ray.config.roles import Grows, Operates, Scores, Trains, Tunes, Validates
 from reap_ray.config.settings import Setting
 from reap_ray.config.source_stage import BackboneConfig, MethodConfig, TrainConfig
 from reap_ray.config.target_stage import EvalConfig, FinetuneConfig
@@ -158,7 +158,7 @@ class Job(Section):
     """What the job does."""
     name: Operates[FolderName] = "reap"
     """Results go to `<storage>/<name>/`. Defaults to the job file's name."""
-    seed: Trains[NonNegativeInt] = 0
+    seed: Trains[Tunes[NonNegativeInt]] = 0
     """Keys training, and the episodes unless `episode_seed` is set."""
     episode_seed: Validates[NonNegativeInt | None] = None
     """Keys the episodes alone, so that runs with different seeds stay paired."""

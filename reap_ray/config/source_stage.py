@@ -12,7 +12,7 @@ from pydantic import (
 )
 
 from reap_ray.config.fields import Auto, Distinct, Precision, Section, Text
-from reap_ray.config.roles import Grows, Operates, Scores, Trains
+from reap_ray.config.roles import Grows, Operates, Scores, Trains, Tunes
 
 _Share = Annotated[float, Field(ge=0, le=1)]
 _AUTO_SHARES = [1.0, 0.75, 0.5, 0.25, 0.0]
@@ -50,7 +50,7 @@ class MethodConfig(Section):
     """Random registers are dropped after training; learnable ones stay in the model."""
     register_depth: Trains[Literal["shallow", "deep"]] = "shallow"
     """Deep registers are replaced before every block."""
-    noise_std: Trains[NonNegativeFloat] = 0.1
+    noise_std: Trains[Tunes[NonNegativeFloat]] = 0.1
     """The starting value of τ."""
     learn_noise_std: Trains[bool] = True
     """Whether τ trains, at the backbone's rate."""

@@ -11,16 +11,21 @@ from pydantic import (
 )
 
 from reap_ray.config.fields import Auto, Distinct, Precision, Section, Text
-from reap_ray.config.roles import Grows, Operates, Scores, Validates
+from reap_ray.config.roles import Grows, Lists, Operates, Reads, Scores, Validates
 from reap_ray.config.settings import Setting
 
 
 class EvalConfig(Section):
-    targets: Scores[Annotated[list[Text], Distinct]] = ["ChestX", "ISIC", "EuroSAT", "CropDiseases"]
+    targets: Scores[Lists[Annotated[list[Text], Distinct]]] = [
+        "ChestX",
+        "ISIC",
+        "EuroSAT",
+        "CropDiseases",
+    ]
     """Data sets to score on."""
     ways: Validates[int] = Field(5, ge=2, le=30_000)
     """Classes per episode."""
-    shots: Validates[Annotated[list[PositiveInt], Distinct, Field(min_length=1)]] = [1, 5]
+    shots: Validates[Lists[Annotated[list[PositiveInt], Distinct, Field(min_length=1)]]] = [1, 5]
     """Support images per class; each count is scored."""
     queries: Validates[PositiveInt] = 15
     """Query images per class."""
@@ -28,11 +33,13 @@ class EvalConfig(Section):
     """The Dirichlet parameter of the queries' class shares, commonly 2. Null: they are even."""
     episodes: Scores[Grows[PositiveInt]] = 4000
     """Episodes of the frozen settings."""
-    settings: Scores[Annotated[list[Setting], Distinct, Field(min_length=1)]] = [Setting.FROZEN]
+    settings: Scores[Lists[Annotated[list[Setting], Distinct, Field(min_length=1)]]] = [
+        Setting.FROZEN
+    ]
     """Any of `frozen`, `frozen-transductive`, `finetune`, `finetune-transductive`."""
-    readout: Validates[Literal["cls", "layers"]] = "cls"
+    readout: Validates[Reads[Literal["cls", "layers"]]] = "cls"
     """The final feature, as in the paper, or statistics of four stages of the backbone."""
-    views: Validates[Literal["centre", "whole", "flip", "wide", "turns"]] = "centre"
+    views: Validates[Reads[Literal["centre", "whole", "flip", "wide", "turns"]]] = "centre"
     """Added to the centre crop: nothing, the whole image, the mirror of either, or three turns."""
     head: Validates[Text] = "centred"
     """`centred`, `euclidean`, `ridge`, `logistic`, `alpha-tim`, `laplacian-shot` or your own."""
@@ -40,10 +47,12 @@ class EvalConfig(Section):
     """The head's arguments."""
     refine_rounds: Scores[NonNegativeInt | Auto] = 0
     """Transductive rounds of refining the class means. Auto: 6 at one shot, else 1."""
-    precision: Validates[Precision] = "auto"
+    precision: Validates[Reads[Precision]] = "auto"
     """Of the backbone as it extracts features. Auto: as for `train.precision`."""
     batch_size: Operates[PositiveInt] = 64
     """Images per forward pass when extracting features. A CPU takes at most 8 for each thread."""
+    cache_gb: Operates[float] = Field(20.0, ge=0, le=1e6)
+    """Of cached features, kept after a job or `adapt`. Those used longest ago are deleted."""
 
 
 class FinetuneConfig(Section):

@@ -13,11 +13,11 @@ import pyarrow.compute as pc
 from reap_ray.common.errors import InputError, name_some
 from reap_ray.common.location import Location
 from reap_ray.common.text import redact
-from reap_ray.data import packs
-from reap_ray.data.batches import prefetched
 from reap_ray.data.image_set import ImageSet, Skipped
+from reap_ray.data.loading.batches import prefetched
+from reap_ray.data.loading.store_reader import READS_AT_ONCE
+from reap_ray.data.packs.reading import MANIFEST, read_pack
 from reap_ray.data.pixels.raster import BadImageError
-from reap_ray.data.store_reader import READS_AT_ONCE
 from reap_ray.data.unlabelled import FoundImage, find_image_files
 from reap_ray.runs.data_summary import DataSummary
 
@@ -45,8 +45,8 @@ class Collection:
         location = Location.of(name)
         if not location.exists():
             raise InputError(f"{location} does not exist. Check predict.images and data.root.")
-        if location.is_folder() and (location / packs.MANIFEST).exists():
-            pack = packs.read_pack(location)
+        if location.is_folder() and (location / MANIFEST).exists():
+            pack = read_pack(location)
             return cls(
                 name=name,
                 count=len(pack),
@@ -82,7 +82,7 @@ class Collection:
         return self._of_files(size) if self.pack is None else self._of_pack(self.pack.home, size)
 
     def _of_pack(self, home: Location, size: int) -> Iterator[pa.Table]:
-        pack, prefix = packs.read_pack(home), self.name.rstrip("/") if home.is_local else str(home)
+        pack, prefix = read_pack(home), self.name.rstrip("/") if home.is_local else str(home)
         self._require_unchanged(pack.fingerprint)
         for start in range(0, len(pack), size):
             rows = pack.table.slice(start, size)

@@ -40,7 +40,7 @@ def describe(images: ImageSet, ways: int = 5, queries: int = 15) -> dict[str, An
 def contact_sheet(images: ImageSet) -> "Figure":
     """A row of images for each of the first classes, and some rows of those without a label."""
     from reap_ray.common.figures import image_grid, plain  # only a sheet waits for these
-    from reap_ray.data.transforms import centre_crop
+    from reap_ray.data.loading.transforms import centre_crop
 
     rows = [
         (name, np.flatnonzero(images.labels == label)[:_SHEET_COLUMNS].tolist())

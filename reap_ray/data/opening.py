@@ -9,7 +9,7 @@ from reap_ray.common.errors import InputError, did_you_mean, first_line, name_so
 from reap_ray.common.location import Location, user_cache
 from reap_ray.common.progress import log
 from reap_ray.common.text import redact
-from reap_ray.data import demo, packs
+from reap_ray.data import demo
 from reap_ray.data.address import Address
 from reap_ray.data.class_checks import copied_classes, settle_classes
 from reap_ray.data.groups import with_groups
@@ -20,7 +20,8 @@ from reap_ray.data.layouts.questions import Question
 from reap_ray.data.layouts.splits import choose_splits
 from reap_ray.data.layouts.tables.parquet import fetch_from_hub
 from reap_ray.data.overview import what_was_left_out
-from reap_ray.data.parquet_shards import SHARD_PREFIX
+from reap_ray.data.packs.parquet_shards import SHARD_PREFIX
+from reap_ray.data.packs.reading import MANIFEST, read_pack
 from reap_ray.data.scan import scan
 from reap_ray.data.tree import single_file, walk
 from reap_ray.runs.data_summary import NEW_MAPPING, DataSummary, PixelMapping
@@ -123,7 +124,7 @@ class Opener:
                 f"{pack} is a pack, whose labels are fixed. Remove {', '.join(options)} from its "
                 "path, or pack the download again with that."
             )
-        images = packs.read_pack(pack)
+        images = read_pack(pack)
         mapping = given.address.pixels(self.pixels or images.pixels)
         if mapping.key != images.pixels.key:
             listing = _listing_of_pack(images, mapping)
@@ -209,7 +210,7 @@ def _leave_out_unlabelled(listing: Listing, location: Location) -> None:
 
 
 def _find_pack(given: FilesAtPath) -> Location | None:
-    folders = [file.location.parent for file in given.files if file.parts[-1] == packs.MANIFEST]
+    folders = [file.location.parent for file in given.files if file.parts[-1] == MANIFEST]
     if folders:
         by_name, wanted = {folder.name: folder for folder in folders}, given.address.split
         if wanted is None and len(by_name) > 1:
@@ -232,7 +233,7 @@ def _listing_of_pack(pack: ImageSet, mapping: PixelMapping) -> Listing:
             f"{pack.home} was shrunk to 8 bits with {pack.pixels.as_options()}, so it cannot be "
             f"read with {mapping.as_options() or 'no range'}. Use the original images."
         )
-    packed_at = (pack.home / packs.MANIFEST).info().mtime_ns or 0
+    packed_at = (pack.home / MANIFEST).info().mtime_ns or 0
     records = [
         Record(r["name"], r["class_name"], pack.file(n), r["offset"], r["length"], packed_at, group)
         for n, (r, group) in enumerate(zip(pack.table.to_pylist(), pack.groups, strict=True))

@@ -10,7 +10,7 @@ from reap_ray.data.image_set import ImageSet
 from reap_ray.data.layouts.questions import Question
 from reap_ray.data.mini_imagenet import CLASS_LISTS
 from reap_ray.data.opening import Opener
-from reap_ray.data.packing import claim_pack, write_pack
+from reap_ray.data.packs.writing import claim_pack, write_pack
 
 NAMES = ("miniImageNet", "ChestX", "ISIC", "EuroSAT", "CropDiseases")
 

@@ -17,7 +17,7 @@ from reap_ray.common.allocator import keep_freed_memory
 from reap_ray.common.devices import require_usable_gpu
 from reap_ray.common.errors import ReapError, explained, first_line
 from reap_ray.common.progress import log
-from reap_ray.kinds.labelling import Labeller, Labelling, Part
+from reap_ray.jobs.predict.labelling import Labeller, Labelling, Portion
 from reap_ray.runtime import cluster
 from reap_ray.runtime.resources import Plan
 
@@ -25,8 +25,8 @@ _LONGEST_PART_MINUTES = 60
 
 
 def label_parts(
-    work: Labelling, parts: Sequence[Part], replan: Callable[[], Plan]
-) -> Iterator[Part]:
+    work: Labelling, parts: Sequence[Portion], replan: Callable[[], Plan]
+) -> Iterator[Portion]:
     """Restarts here, not in Ray, which would wait for a lost node or retry a part for ever."""
     waiting, losses = {part.number: part for part in parts}, 0
     while waiting:
@@ -44,7 +44,7 @@ def label_parts(
             log.info(f"Lost an actor ({first_line(error)}). Going on with the parts left.")
 
 
-def _stream(work: Labelling, parts: Sequence[Part], plan: Plan) -> Iterator[Part]:
+def _stream(work: Labelling, parts: Sequence[Portion], plan: Plan) -> Iterator[Portion]:
     scaling, actors = work.job.scaling, min(plan.actors, len(parts))
     cluster.wait_for([plan.actor], scaling.wait_minutes)
     cpus, gpus = plan.actor["CPU"], plan.actor.get("GPU", 0)
@@ -81,7 +81,9 @@ def _configure(context: "ray.data.DataContext", wait_minutes: float) -> None:
 
 
 class _Actor:
-    def __init__(self, work: Labelling, parts: Sequence[Part], device: str, threads: int) -> None:
+    def __init__(
+        self, work: Labelling, parts: Sequence[Portion], device: str, threads: int
+    ) -> None:
         self._work, self._parts, self._device, self._threads = work, parts, device, threads
         self._labeller: Labeller | None = None
 

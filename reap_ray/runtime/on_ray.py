@@ -17,11 +17,11 @@ from reap_ray.common.errors import InputError
 from reap_ray.common.progress import log
 from reap_ray.common.scratch import scratch_folder
 from reap_ray.config.schema import Job
-from reap_ray.evaluation.shards import Shard
-from reap_ray.kinds.assignment import Assignment, StageExecutor
-from reap_ray.kinds.labelling import Labelling, Part
-from reap_ray.kinds.platform import ShardsLeft, SharedPlaces
-from reap_ray.kinds.trial import Round
+from reap_ray.episodes.shards import Shard
+from reap_ray.jobs.assignment import Assignment, StageExecutor
+from reap_ray.jobs.platform import ShardsLeft, SharedPlaces
+from reap_ray.jobs.predict.labelling import Labelling, Portion
+from reap_ray.jobs.sweep.trial import Round
 from reap_ray.runtime import cluster
 from reap_ray.runtime.resources import Capacity, Plan, gpus_wanted, plan_resources, slots
 from reap_ray.runtime.sharing import job_scratch
@@ -141,7 +141,7 @@ class _OnCluster:
             plan = plan.filling(cluster.capacity())
         run_shards(self.job, plan, shards)
 
-    def label(self, work: Labelling, parts: Sequence[Part]) -> Iterator[Part]:
+    def label(self, work: Labelling, parts: Sequence[Portion]) -> Iterator[Portion]:
         from reap_ray.runtime.data_labelling import label_parts  # no other job waits for Ray Data
 
         return label_parts(work, parts, self._plan)

@@ -4,14 +4,14 @@ from collections.abc import Iterator
 
 from reap_ray.common.errors import InputError
 from reap_ray.config.schema import Job
-from reap_ray.kinds.dry_run import plan_lines
-from reap_ray.kinds.lifecycle import run_on
-from reap_ray.kinds.precision_choice import (
+from reap_ray.jobs.checks.dry_run import plan_lines
+from reap_ray.jobs.checks.preflight import preflight
+from reap_ray.jobs.lifecycle import run_on
+from reap_ray.jobs.precision_choice import (
     choose_auto_precision,
     describe_precisions,
     precisions_used,
 )
-from reap_ray.kinds.preflight import preflight
 from reap_ray.runs.folder import RunFolder
 from reap_ray.runtime.on_ray import OnRay
 from reap_ray.runtime.step_timing import time_steps

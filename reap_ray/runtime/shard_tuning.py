@@ -11,7 +11,7 @@ from reap_ray.common.allocator import keep_freed_memory
 from reap_ray.common.devices import require_usable_gpu
 from reap_ray.common.errors import ReapError, explained, first_line
 from reap_ray.config.schema import Job
-from reap_ray.evaluation.shards import Shard, ShardProgress, Worker
+from reap_ray.episodes.shards import Shard, ShardProgress, Worker
 from reap_ray.runtime import cluster
 from reap_ray.runtime.resources import Plan
 from reap_ray.runtime.tuning import run_tune

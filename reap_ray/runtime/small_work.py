@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from reap_ray.evaluation.shards import FeatureShard, Shard
-from reap_ray.evaluation.threaded import InThreads
+from reap_ray.episodes.shards import FeatureShard, Shard
+from reap_ray.episodes.threaded import InThreads
 from reap_ray.runtime.resources import Plan
 
 # Past these, starting Ray is a small share of the time, and its actors share no lock.

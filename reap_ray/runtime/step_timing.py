@@ -13,7 +13,7 @@ from reap_ray.common.devices import local_device, peak_memory_bytes
 from reap_ray.common.errors import explained
 from reap_ray.common.text import duration
 from reap_ray.config.schema import Job
-from reap_ray.kinds.inputs import Inputs
+from reap_ray.jobs.inputs import Inputs
 from reap_ray.runtime import cluster
 from reap_ray.runtime.resources import Plan
 from reap_ray.training.group import Group

@@ -18,7 +18,7 @@ from reap_ray.common.devices import require_usable_gpu
 from reap_ray.common.errors import ReapError, first_line
 from reap_ray.common.progress import log, log_to_stderr
 from reap_ray.common.text import slug
-from reap_ray.kinds.assignment import Assignment
+from reap_ray.jobs.assignment import Assignment
 from reap_ray.runtime import cluster
 from reap_ray.runtime.ray_internals import Trainer
 from reap_ray.runtime.rendezvous import join_group

@@ -13,8 +13,8 @@ from ray.tune.schedulers import ASHAScheduler
 from reap_ray.common.errors import InputError
 from reap_ray.common.progress import log
 from reap_ray.config.schema import Distribution, Job
-from reap_ray.kinds.assignment import StageExecutor
-from reap_ray.kinds.trial import Round, StepReport, Sweep, TrialGroup, TrialProgress, advance
+from reap_ray.jobs.assignment import StageExecutor
+from reap_ray.jobs.sweep.trial import Round, StepReport, Sweep, TrialGroup, TrialProgress, advance
 from reap_ray.runs.folder import RunFolder
 from reap_ray.runtime import cluster
 from reap_ray.runtime.tuning import run_tune

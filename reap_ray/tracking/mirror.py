@@ -13,7 +13,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from reap_ray.backbones.backbone import Backbone
-from reap_ray.backbones.export import can_export, export_for_timm
+from reap_ray.backbones.weights.export import can_export, export_for_timm
 from reap_ray.common.errors import DamagedFileError, first_line
 from reap_ray.common.location import Location
 from reap_ray.common.progress import log

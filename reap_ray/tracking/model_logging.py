@@ -9,7 +9,7 @@ from typing import Any
 
 from reap_ray.classifier.classifier import FILES, Classifier
 from reap_ray.classifier.details import Details
-from reap_ray.classifier.onnx_export import NotExportableError
+from reap_ray.classifier.exporting.onnx_export import NotExportableError
 from reap_ray.common.location import Location
 from reap_ray.common.progress import log
 from reap_ray.common.scratch import scratch_folder

@@ -14,8 +14,8 @@ from typing import IO, Any, Protocol
 
 import pandas as pd
 
+from reap_ray.classifier.exporting.onnx_classifier import OnnxClassifier
 from reap_ray.classifier.image_sources import ImageSource
-from reap_ray.classifier.onnx_classifier import OnnxClassifier
 from reap_ray.common.errors import InputError
 
 ONNX_FILE = "classifier.onnx"

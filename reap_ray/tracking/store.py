@@ -140,7 +140,9 @@ class Store:
 
 def load_any_backbone(config: BackboneConfig, job: Job) -> "Backbone":
     """`load_backbone`, which here also takes `runs:/ID` from the job's tracker."""
-    from reap_ray.backbones.sources import load_backbone  # `reap ui` need not wait for torch
+    from reap_ray.backbones.weights.sources import (
+        load_backbone,
+    )  # `reap ui` need not wait for torch
 
     if not config.weights.startswith("runs:/"):
         return load_backbone(config)

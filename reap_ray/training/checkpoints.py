@@ -10,8 +10,8 @@ from torch import Tensor
 from reap_ray.backbones.tensor_files import pack_tensors, unpack_tensors
 from reap_ray.common.errors import DamagedFileError, ReapError, check_format, first_line
 from reap_ray.common.progress import log
+from reap_ray.migrations.checkpoints import from_format_1
 from reap_ray.runs.folder import RunFolder
-from reap_ray.training.migration import from_format_1
 from reap_ray.training.state import TrainState
 
 FORMAT = 2

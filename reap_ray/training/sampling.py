@@ -12,11 +12,11 @@ from reap_ray.common.draws import Draws
 from reap_ray.common.errors import InputError
 from reap_ray.common.keys import derive_seed
 from reap_ray.config.schema import Job
-from reap_ray.data.batches import prefetched
-from reap_ray.data.decoders import load_in_processes
-from reap_ray.data.device_augmentation import Crops
 from reap_ray.data.image_set import ImageSet
-from reap_ray.data.training_pixels import Order, TrainingPixels
+from reap_ray.data.loading.batches import prefetched
+from reap_ray.data.loading.decoders import load_in_processes
+from reap_ray.data.loading.device_augmentation import Crops
+from reap_ray.data.loading.training_pixels import Order, TrainingPixels
 from reap_ray.methods import method_class
 from reap_ray.methods.base import Batch
 from reap_ray.methods.samplers import Shuffled

@@ -4,7 +4,7 @@ import torch
 from reap_ray import cls_attention, domain_cka, measure_perturbation, selection_sheet, sharpness
 from reap_ray.analysis.cka import linear_cka
 from reap_ray.backbones.encoder import Encoder
-from reap_ray.data.batches import load_crops
+from reap_ray.data.loading.batches import load_crops
 from tests.support import backbone_of, tiny_vit
 
 

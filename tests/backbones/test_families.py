@@ -17,14 +17,14 @@ from reap_ray.analysis.comparison import check_analysable
 from reap_ray.backbones import blocks
 from reap_ray.backbones.backbone import Backbone
 from reap_ray.backbones.encoder import Encoder
-from reap_ray.backbones.export import export_for_timm
 from reap_ray.backbones.families.plain_vit import PlainVit
 from reap_ray.backbones.rounding import at_precision
-from reap_ray.backbones.sources import load_backbone
 from reap_ray.backbones.tensor_files import pack_tensors
+from reap_ray.backbones.weights.export import export_for_timm
+from reap_ray.backbones.weights.sources import load_backbone
 from reap_ray.common.location import Location
 from reap_ray.config.source_stage import BackboneConfig, MethodConfig
-from reap_ray.evaluation.readouts import READOUTS
+from reap_ray.features.readouts import READOUTS
 from reap_ray.methods.reap.perturbation import PerturbedEncoder, with_learnable_registers
 from tests.backbones.test_encoder import DRAWS, IMAGES
 from tests.support import write

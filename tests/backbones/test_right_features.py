@@ -8,7 +8,7 @@ import timm
 import torch
 
 from reap_ray import InputError, load_encoder
-from reap_ray.backbones.timm_loading import Template
+from reap_ray.backbones.weights.timm_loading import Template
 from tests.backbones.test_families import VIT
 from tests.support import write
 

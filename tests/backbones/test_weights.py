@@ -13,10 +13,10 @@ from timm.data import OPENAI_CLIP_MEAN
 
 from reap_ray import InputError, load_encoder
 from reap_ray.backbones.encoder import Encoder
-from reap_ray.backbones.export import export_for_timm
+from reap_ray.backbones.weights.export import export_for_timm
 from reap_ray.common.location import Location
 from reap_ray.config.source_stage import MethodConfig
-from reap_ray.data.transforms import centre_crop, stack
+from reap_ray.data.loading.transforms import centre_crop, stack
 from reap_ray.methods.reap.perturbation import with_learnable_registers
 from tests.backbones.test_encoder import FAMILIES, IMAGES
 from tests.support import backbone_of, picture, reap, tiny_vit, write

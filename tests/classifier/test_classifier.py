@@ -10,9 +10,9 @@ import torch
 from PIL import Image
 
 from reap_ray import Classifier, InputError, adapt, load_encoder, open_images
-from reap_ray.classifier.adaptation import adaptation_job
+from reap_ray.classifier.building.adaptation import adaptation_job
 from reap_ray.config.loading import load_job
-from reap_ray.data.batches import load_crops
+from reap_ray.data.loading.batches import load_crops
 from reap_ray.heads.prototypes import Centred
 from tests.backbones.test_families import timm_folder
 from tests.support import encoded, picture, write, write_classes

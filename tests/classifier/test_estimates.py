@@ -7,14 +7,14 @@ import pytest
 import torch
 from scipy.stats import binomtest
 
-from reap_ray.classifier.assembly import Assembly, plan_folds
-from reap_ray.classifier.candidates import rank
-from reap_ray.classifier.intervals import balanced, wilson
-from reap_ray.classifier.scorecard import calibration_error
+from reap_ray.classifier.building.assembly import Assembly, plan_folds
+from reap_ray.classifier.building.candidates import rank
+from reap_ray.classifier.judging.intervals import balanced, wilson
+from reap_ray.classifier.judging.scorecard import calibration_error
 from reap_ray.classifier.support import Pool, Support
 from reap_ray.config.loading import with_values
 from reap_ray.config.schema import Job
-from reap_ray.evaluation.readouts import Features
+from reap_ray.features.readouts import Features
 
 JOB = with_values(Job(), {"eval.head": "ridge"})
 WIDTH = 40

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from PIL import Image, ImageEnhance
 
 from reap_ray import Classifier, InputError, adapt, open_images
-from reap_ray.classifier.folds import Folds
+from reap_ray.classifier.judging.folds import Folds
 from reap_ray.classifier.support import Support
 from tests.cli.test_commands import invoke
 from tests.support import encoded, picture, write, write_classes

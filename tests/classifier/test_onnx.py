@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 from reap_ray import InputError, adapt
-from reap_ray.classifier import onnx_export
+from reap_ray.classifier.exporting import onnx_export
 from tests.support import ROOT, picture
 
 

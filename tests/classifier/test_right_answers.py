@@ -12,7 +12,7 @@ from PIL import Image, ImageDraw
 
 from reap_ray import Classifier, InputError, adapt
 from reap_ray.config.loading import load_job
-from reap_ray.evaluation.views import VIEWS
+from reap_ray.features.views import VIEWS
 from tests.classifier.test_workflow import NEW, write_unseen
 from tests.cli.test_commands import invoke
 from tests.support import encoded, picture, write, write_classes

@@ -13,7 +13,7 @@ from sklearn import metrics
 from typer.testing import CliRunner
 
 from reap_ray import Classifier, InputError, adapt
-from reap_ray.classifier import embedding
+from reap_ray.classifier.building import embedding
 from reap_ray.cli import app
 from tests.support import ROOT, backbone_of, picture, tiny_vit, write, write_classes
 

@@ -5,7 +5,7 @@ import sys
 import psutil
 import pytest
 
-from reap_ray.data.decoders import load_in_processes
+from reap_ray.data.loading.decoders import load_in_processes
 from reap_ray.runtime.trainer import _LOST_PROCESS
 from tests.support import ROOT, wait_until
 
@@ -20,7 +20,7 @@ def has_ended(process):
 def test_decoding_processes_end_with_a_killed_worker():
     script = """
 import time
-from reap_ray.data.decoders import load_in_processes
+from reap_ray.data.loading.decoders import load_in_processes
 loaded = load_in_processes(abs, range(99), 2, False)
 print(next(loaded), next(loaded), flush=True)
 time.sleep(600)

@@ -7,7 +7,7 @@ import torch
 
 from reap_ray import Classifier, InputError, adapt
 from reap_ray.backbones.backbone import LEARNED_REGISTERS
-from reap_ray.classifier import onnx_export
+from reap_ray.classifier.exporting import onnx_export
 from tests.backbones.test_families import timm_folder
 from tests.classifier.test_onnx import assert_agrees
 from tests.support import ROOT, write

@@ -13,10 +13,10 @@ import torch
 from cluster.local.services import s3_client, s3_server
 from reap_ray import Classifier, InputError, adapt, open_images
 from reap_ray.common.location import Location
-from reap_ray.data import parquet_shards
-from reap_ray.data.packing import write_pack
-from reap_ray.data.packs import verify_pack
-from reap_ray.kinds.inputs import InputLoader
+from reap_ray.data.packs import parquet_shards
+from reap_ray.data.packs.reading import verify_pack
+from reap_ray.data.packs.writing import write_pack
+from reap_ray.jobs.inputs import InputLoader
 from reap_ray.runs.folder import RunFolder
 from reap_ray.training.group import Group
 from reap_ray.training.loop import train

@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 from reap_ray import Classifier, InputError, adapt, log_classifier
-from reap_ray.classifier import onnx_export
+from reap_ray.classifier.exporting import onnx_export
 from tests.cluster.model_server import fresh_environment, model_server, run_in
 from tests.support import encoded, picture, write
 

@@ -9,7 +9,7 @@ from reap_ray.config.loading import FIELDS, bundled_jobs, load_job, with_values
 from reap_ray.config.recipe import flatten, job_text
 from reap_ray.config.schema import Job
 from reap_ray.config.trials import fixed_points, representative_trials
-from reap_ray.kinds.plugin_checks import check_plugins
+from reap_ray.jobs.checks.plugins import check_plugins
 from tests.support import ROOT, write
 
 
@@ -119,7 +119,7 @@ def test_what_may_change_on_a_resume():
     stored = recipe_of(Job())
     assert recipe_differences(stored, recipe_of(with_values(Job(), allowed))) == []
     changed = with_values(Job(), {"train.epochs": 10, "method.registers": 4})
-    # Fewer epochs are judged against the work that was done, in tests/kinds/test_resuming.py.
+    # Fewer epochs are judged against the work that was done, in tests/jobs/test_resuming.py.
     assert recipe_differences(stored, recipe_of(changed)) == ["method.registers: 16 -> 4"]
 
 

@@ -6,8 +6,8 @@ import pytest
 from reap_ray import InputError, open_images
 from reap_ray.common.location import Location
 from reap_ray.data import scan
-from reap_ray.data.packing import write_pack
-from reap_ray.data.packs import verify_pack
+from reap_ray.data.packs.reading import verify_pack
+from reap_ray.data.packs.writing import write_pack
 from tests.cli.test_commands import invoke
 from tests.support import ROOT
 

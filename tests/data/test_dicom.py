@@ -4,7 +4,7 @@ import pytest
 from pydicom import uid
 
 from reap_ray import Classifier, InputError, adapt, open_images
-from reap_ray.data.decoding import decode, decode_visible
+from reap_ray.data.pixels.decoding import decode, decode_visible
 from reap_ray.runs.data_summary import NEW_MAPPING
 from tests.cli.test_commands import invoke
 from tests.data.scans import deep, dicom, item, scene, window

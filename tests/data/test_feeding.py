@@ -8,13 +8,14 @@ from PIL import Image
 
 from reap_ray import InputError, open_images
 from reap_ray.common.location import Location
-from reap_ray.data import device_augmentation, image_set
-from reap_ray.data.decoding import decode
-from reap_ray.data.device_augmentation import augment_crops, cut_out, gather_crops
-from reap_ray.data.packing import write_pack
-from reap_ray.data.packs import verify_pack
-from reap_ray.data.shrinking import Shrinking
-from reap_ray.data.transforms import Augmentation, stack
+from reap_ray.data import image_set
+from reap_ray.data.loading import device_augmentation
+from reap_ray.data.loading.device_augmentation import augment_crops, cut_out, gather_crops
+from reap_ray.data.loading.transforms import Augmentation, stack
+from reap_ray.data.packs.reading import verify_pack
+from reap_ray.data.packs.shrinking import Shrinking
+from reap_ray.data.packs.writing import write_pack
+from reap_ray.data.pixels.decoding import decode
 from reap_ray.training.group import Group
 from reap_ray.training.sampling import SourceBatches
 from tests.cli.test_commands import invoke

@@ -12,14 +12,15 @@ from torchvision.transforms import v2
 
 from reap_ray import InputError, open_images
 from reap_ray.common.location import Location
-from reap_ray.data import parquet_shards, scan
-from reap_ray.data.batches import load_crops
-from reap_ray.data.decoding import decode, read_pixels
+from reap_ray.data import scan
 from reap_ray.data.inspection import describe
+from reap_ray.data.loading.batches import load_crops
+from reap_ray.data.loading.transforms import augment, centre_crop
 from reap_ray.data.mini_imagenet import CLASS_LISTS
-from reap_ray.data.packing import write_pack
+from reap_ray.data.packs import parquet_shards
+from reap_ray.data.packs.writing import write_pack
+from reap_ray.data.pixels.decoding import decode, read_pixels
 from reap_ray.data.preparation import prepare
-from reap_ray.data.transforms import augment, centre_crop
 from tests.support import encoded, picture, write, write_classes
 
 

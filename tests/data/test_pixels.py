@@ -10,8 +10,8 @@ from PIL import Image
 
 from reap_ray import InputError, open_images
 from reap_ray.common.location import Location
-from reap_ray.data.decoding import decode, upright_rgb
-from reap_ray.data.packing import write_pack
+from reap_ray.data.packs.writing import write_pack
+from reap_ray.data.pixels.decoding import decode, upright_rgb
 from reap_ray.runs.data_summary import NEW_MAPPING
 from tests.data.scans import deep, dicom, scene, tiff
 from tests.support import ROOT, encoded, picture, write

@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 
 from reap_ray import InputError
-from reap_ray.data.decoding import decode
+from reap_ray.data.pixels.decoding import decode
 from reap_ray.runs.data_summary import NEW_MAPPING
 from tests.data.scans import deep, pages, scene, tiff
 from tests.support import encoded

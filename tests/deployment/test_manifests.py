@@ -98,4 +98,4 @@ def test_the_wheel_carries_the_jobs_and_the_report_page(tmp_path):
     build = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", tmp_path, ROOT]
     subprocess.run(build, check=True, capture_output=True)
     names = zipfile.ZipFile(next(tmp_path.glob("*.whl"))).namelist()
-    assert {"reap_ray/jobs/quickstart.yaml", "reap_ray/report/page.html"} <= set(names)
+    assert {"reap_ray/job_files/quickstart.yaml", "reap_ray/report/page.html"} <= set(names)

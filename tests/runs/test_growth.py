@@ -8,8 +8,8 @@ import torch
 from reap_ray.backbones.tensor_files import unpack_tensors
 from reap_ray.common.location import Location
 from reap_ray.data.image_set import ImageSet
-from reap_ray.evaluation.episode_files import class_summary
-from reap_ray.evaluation.episodes import EpisodeSpec, sample_episodes
+from reap_ray.episodes.files import class_summary
+from reap_ray.episodes.sampling import EpisodeSpec, sample_episodes
 from reap_ray.report.plots import confusion_figure
 from reap_ray.runs.folder import RunFolder
 from reap_ray.runs.history import HistoryWriter, read_history, rewrite_history

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from reap_ray import Classifier, InputError, load_encoder, open_images
-from reap_ray.backbones.sources import load_backbone
+from reap_ray.backbones.weights.sources import load_backbone
 from reap_ray.common.location import Location
 from reap_ray.config.loading import with_values
 from reap_ray.config.source_stage import BackboneConfig

@@ -8,10 +8,10 @@ import torch
 
 from reap_ray.common.errors import ReapError
 from reap_ray.config.loading import with_values
-from reap_ray.evaluation.cache_entries import cache_of
-from reap_ray.evaluation.scoring import WeightsOnSet, missing_shards
-from reap_ray.evaluation.shards import FeatureShard, InProcess
-from reap_ray.evaluation.threaded import InThreads
+from reap_ray.episodes.cache_entries import cache_of
+from reap_ray.episodes.scoring import WeightsOnSet, missing_shards
+from reap_ray.episodes.shards import FeatureShard, InProcess
+from reap_ray.episodes.threaded import InThreads
 from reap_ray.runtime import cluster
 from reap_ray.runtime.on_ray import OnRay
 

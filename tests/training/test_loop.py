@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from reap_ray.backbones.backbone import Backbone
-from reap_ray.backbones.sources import load_backbone
+from reap_ray.backbones.weights.sources import load_backbone
 from reap_ray.common.errors import ReapError
 from reap_ray.common.location import Location
 from reap_ray.config.source_stage import BackboneConfig

@@ -15,9 +15,9 @@ from reap_ray.config.plugins import plugin_sources
 from reap_ray.config.source_stage import MethodConfig
 from reap_ray.methods import check_method
 from reap_ray.methods.reap.perturbation import with_learnable_registers
+from reap_ray.migrations.checkpoints import from_format_1
 from reap_ray.training import try_step
 from reap_ray.training.group import Group
-from reap_ray.training.migration import from_format_1
 from reap_ray.training.sampling import SourceBatches
 from tests.backbones.test_families import load, timm_folder
 from tests.support import ROOT, backbone_of, picture, same_tensors, tiny_vit, write

@@ -6,7 +6,7 @@ import torch
 
 from reap_ray.backbones.backbone import Backbone
 from reap_ray.backbones.encoder import Encoder
-from reap_ray.backbones.export import export_for_timm
+from reap_ray.backbones.weights.export import export_for_timm
 from reap_ray.common.errors import InputError
 from reap_ray.common.location import Location
 from reap_ray.config.source_stage import TrainConfig

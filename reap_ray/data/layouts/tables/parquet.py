@@ -22,7 +22,7 @@ from reap_ray.data.layouts.splits import choose_splits, named_splits
 from reap_ray.data.layouts.tables.label_column import labels_and_splits
 from reap_ray.data.layouts.tables.split_column import rows_of_split
 from reap_ray.data.layouts.tables.table import Table, as_text, distinct_names
-from reap_ray.data.parquet_shards import Encoded, write_shards
+from reap_ray.data.packs.parquet_shards import Encoded, write_shards
 from reap_ray.data.tree import File
 
 _SHARD_NUMBER = r"(?i)([-_/]?\d+(-of-\d+.*)?)?\.parquet$"

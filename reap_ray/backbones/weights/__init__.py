@@ -1,0 +1,1 @@
+"""From names, files and folders to a Backbone, and back to a folder for timm."""

@@ -1,0 +1,117 @@
+"""From whatever names some weights to a Backbone."""
+
+import os
+from dataclasses import replace
+from typing import Any
+
+import timm
+
+from reap_ray.backbones.backbone import Backbone
+from reap_ray.backbones.encoder import Encoder
+from reap_ray.backbones.families.plain_vit import ACTIVATIONS
+from reap_ray.backbones.weights.files import (
+    download,
+    getting_weights,
+    is_sharded,
+    read_checkpoint,
+    weights_in,
+)
+from reap_ray.backbones.weights.naming import to_timm_names
+from reap_ray.backbones.weights.plain_vit_shapes import build_backbone
+from reap_ray.backbones.weights.timm_loading import Template, check_timm_name
+from reap_ray.common.errors import InputError
+from reap_ray.common.location import Location, is_uri
+from reap_ray.common.text import redact
+from reap_ray.config.source_stage import BackboneConfig
+
+_FILE_SUFFIXES = (".pth", ".pt", ".bin", ".safetensors", ".tar", ".ckpt")
+
+
+def load_encoder(
+    weights: str | os.PathLike[str], *, image_size: int | None = None, heads: int | None = None
+) -> Encoder:
+    """A timm name, a Hugging Face id, a file or a run's folder, as a module in eval mode."""
+    config = BackboneConfig(weights=os.fspath(weights), image_size=image_size, heads=heads)
+    encoder = Encoder(load_backbone(config))
+    encoder.checks_floats = True
+    return encoder
+
+
+def load_backbone(config: BackboneConfig) -> Backbone:
+    name = config.weights
+    if name.startswith("runs:/"):
+        raise InputError(f"{name} needs a tracker. In Python, give the run's folder instead.")
+    template = Template.named(config.architecture) if config.architecture else None
+    known = template.plain_facts() if template else {}
+    if config.heads:
+        known["heads"] = config.heads
+
+    location = Location.of(name)
+    if location.is_folder():
+        backbone = _from_folder(location, known, template)
+    elif location.exists():
+        backbone = _from_file(location, known, template)
+    elif is_uri(name) or name.startswith(("/", ".", "~")) or name.endswith(_FILE_SUFFIXES):
+        raise InputError(f"The weights {location} do not exist. Check backbone.weights.")
+    elif "/" in name:
+        backbone = _from_folder(download(name), known, template)
+    else:
+        check_timm_name(name)
+        with getting_weights(name):
+            model = timm.create_model(name, pretrained=True)
+        backbone = Template(model).filled(model.state_dict(), known, name)
+
+    shape = backbone.architecture
+    size = shape.image_size if backbone.origin.keeps_image_size else shape.usual_image_size
+    origin = backbone.origin.updated(weights=redact(name), keeps_image_size=True)
+    return replace(backbone.resized(config.image_size or size), origin=origin)
+
+
+def _from_folder(folder: Location, known: dict[str, Any], template: Template | None) -> Backbone:
+    file = weights_in(folder)
+    config = (folder / "config.json").read_json() if (folder / "config.json").exists() else {}
+    if "model_type" in config:
+        return _from_file(file, _transformers_facts(config, folder) | known, template)
+    if "architecture" not in config or "reap" in config:
+        return _from_file(file, known, template)
+    arguments = config.get("model_args") or {}
+    if folder.is_local and not is_sharded(file):  # timm also converts its authors' own names
+        with getting_weights(str(folder)):
+            model = timm.create_model(f"local-dir:{folder}", pretrained=True)
+        return Template(model, arguments).filled(model.state_dict(), known, str(folder))
+    stated = config.get("pretrained_cfg", config)
+    stated = {key: stated[key] for key in ("mean", "std", "input_size", "tag") if key in stated}
+    return _from_file(file, known, Template.named(config["architecture"], arguments, **stated))
+
+
+def _transformers_facts(config: dict[str, Any], folder: Location) -> dict[str, Any]:
+    vision = config.get("vision_config", config)
+    activation = vision.get("hidden_act")
+    if activation and activation.lower() not in ACTIVATIONS:
+        raise InputError(
+            f"{folder} is transformers' {config['model_type']}, with {activation}. In that layout "
+            "only plain ViTs with GELU or QuickGELU load. Use timm's copy of the weights."
+        )
+    facts = {
+        "depth": vision.get("num_hidden_layers"),
+        "heads": vision.get("num_attention_heads"),
+        "norm_eps": vision.get("layer_norm_eps"),
+        "activation": activation and ACTIVATIONS[activation.lower()],
+    }
+    if config["model_type"] == "vit":  # the defaults of its image processor
+        facts |= {"mean": [0.5] * 3, "std": [0.5] * 3}
+    if (processor := folder / "preprocessor_config.json").exists():
+        stated = processor.read_json()
+        facts |= {
+            key: stated[f"image_{key}"] for key in ("mean", "std") if f"image_{key}" in stated
+        }
+    return {key: value for key, value in facts.items() if value is not None}
+
+
+def _from_file(file: Location, known: dict[str, Any], template: Template | None) -> Backbone:
+    checkpoint, header = read_checkpoint(file)
+    if "architecture" in header:
+        return Backbone.from_header(dict(checkpoint), header, file)
+    if template:
+        return template.filled(checkpoint, known, str(file))
+    return build_backbone(to_timm_names(checkpoint), known, str(file))

@@ -1,0 +1,42 @@
+"""Choosing among classifiers that differ in their weights, on the same held-out images."""
+
+import math
+from dataclasses import replace
+
+from reap_ray.classifier.building.assembly import Built
+from reap_ray.classifier.classifier import Classifier
+from reap_ray.classifier.details import Candidate
+from reap_ray.classifier.judging.held_out import VARIANCE_FACTOR, Trial
+from reap_ray.common.text import redact
+from reap_ray.runs.statistics import Z95
+
+
+def rank(trials: dict[str, Trial]) -> dict[str, Candidate]:
+    """Best first. Equal accuracies go by how sure of the right answers each was."""
+    estimates = {name: trial.estimate() for name, trial in trials.items()}
+
+    def merit(name: str) -> tuple[float, float]:
+        return round(estimates[name]["accuracy"], 6), -trials[name].loss(trials[name].temperature())
+
+    names, ranked = sorted(trials, key=merit, reverse=True), {}
+    for name in names:
+        differences = trials[names[0]].right - trials[name].right
+        worth = trials[name].folds.worth
+        # One imagined disagreement, or two that agree on a few images would be surely equal.
+        spread = math.sqrt(VARIANCE_FACTOR * (worth * differences.var() + 1))
+        ranked[name] = Candidate(
+            weights=redact(name),
+            accuracy=estimates[name]["accuracy"],
+            interval=estimates[name]["interval"],
+            behind=estimates[names[0]]["accuracy"] - estimates[name]["accuracy"],
+            margin=0.0 if name == names[0] else 100 * Z95 * spread / worth,
+        )
+    return ranked
+
+
+def best_of(built: dict[str, Built]) -> Classifier:
+    if len(built) == 1:
+        return next(iter(built.values())).classifier
+    ranked = rank({name: each.trial for name, each in built.items() if each.trial})
+    best = built[next(iter(ranked))].classifier
+    return replace(best, details=best.details | {"compared": list(ranked.values())})

@@ -1,0 +1,1 @@
+"""How good a classifier is: on its own held-out images, and on a test set."""

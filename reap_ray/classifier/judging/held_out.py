@@ -1,0 +1,102 @@
+"""What held-out support images tell of a classifier: its accuracy, temperature and boundary."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from scipy.optimize import minimize_scalar
+from scipy.special import ndtr, ndtri
+from torch import Tensor
+from torch.nn import functional as F
+
+from reap_ray.classifier.building.fitting import Fitter
+from reap_ray.classifier.details import HeldOut
+from reap_ray.classifier.judging.folds import Folds
+from reap_ray.classifier.judging.intervals import balanced, wilson
+from reap_ray.classifier.model import Model
+
+# benchmarks/study/classifiers.py measures what these constants give.
+VARIANCE_FACTOR = 1.6
+"""Held-out images also train each other's folds, so they vary more than independent ones."""
+_HALF_SIGNAL_SHOTS = 4.0
+_LARGEST_LEAD = 1.2
+_TEMPERATURE_SPREAD = 0.3  # of its logarithm, before any image is seen
+_LOG_TEMPERATURES = (-4.0, 4.0)
+
+
+@dataclass(frozen=True)
+class Trial:
+    """Each held-out image, as scored by classifiers that never saw it."""
+
+    folds: Folds
+    logits: Tensor  # [rounds, images, classes]
+    distances: Tensor  # [rounds, images]
+
+    @classmethod
+    def run(cls, fitter: Fitter, folds: Folds) -> "Trial":
+        logits, distances = [], []
+        for kept, held in folds.splits():
+            model = fitter.fit(kept)
+            features = fitter.features(model, held).values
+            logits.append(model.logits(features).cpu())
+            distances.append(model.strangeness(features).cpu())
+        order = torch.cat([held for _, held in folds.splits()]).view(folds.rounds, -1).argsort()
+        rounds = torch.arange(folds.rounds)[:, None]
+        by_round = (torch.cat(each).unflatten(0, order.shape) for each in (logits, distances))
+        return cls(folds, *(each[rounds, order] for each in by_round))
+
+    @property
+    def right(self) -> np.ndarray:
+        """[images]: the share of the rounds that labelled each correctly."""
+        return (self.logits.argmax(dim=-1) == self.folds.held_labels).double().mean(dim=0).numpy()
+
+    def estimate(self) -> HeldOut:
+        right = self.right
+        accuracy = self._with_every_image(float(right.mean()), np.ones(len(right)))
+        labels = self.folds.held_labels.numpy()
+        even, worth = balanced(right, labels)
+        even = self._with_every_image(even, 1 / np.bincount(labels)[labels])
+        return HeldOut(
+            method=self.folds.method,
+            images=len(right),
+            groups=len(self.folds.groups[self.folds.held].unique()),
+            accuracy=100 * accuracy,
+            interval=wilson(accuracy, self.folds.worth / VARIANCE_FACTOR),
+            balanced_accuracy=100 * even,
+            balanced_interval=wilson(even, worth * self.folds.worth / len(right) / VARIANCE_FACTOR),
+        )
+
+    def _with_every_image(self, accuracy: float, weights: np.ndarray) -> float:
+        """A fold learns from fewer images than the classifier does, so it scores lower.
+
+        With n images a class, the lead over chance, in normal quantiles, grows about as
+        sqrt(n / (n + 4)). Classes that lie far apart gain no more than middling ones.
+        """
+        in_fold, in_all = (
+            1 + _HALF_SIGNAL_SHOTS * np.average(1 / shots, weights=weights)
+            for shots in self.folds.shots()
+        )
+        lead = np.clip(ndtri(accuracy) - ndtri(1 / self.logits.shape[-1]), 0, _LARGEST_LEAD)
+        return float(ndtr(ndtri(accuracy) + lead * (math.sqrt(in_fold / in_all) - 1)))
+
+    def loss(self, temperature: float) -> float:
+        """The cross-entropy, summed over the groups."""
+        labels = self.folds.held_labels.repeat(self.folds.rounds)
+        losses = F.cross_entropy(self.logits.flatten(0, 1) / temperature, labels, reduction="none")
+        by_image = losses.view(self.folds.rounds, -1).double().mean(dim=0).numpy()
+        return float((by_image / self.folds.company).sum())
+
+    def temperature(self) -> float:
+        """Held near 1, or a few images that are all right would make every answer certain."""
+        best = minimize_scalar(
+            lambda log: self.loss(math.exp(log)) + math.hypot(1, log / _TEMPERATURE_SPREAD),
+            bounds=_LOG_TEMPERATURES,
+            options={"xatol": 1e-3},
+        )
+        return math.exp(best.x)
+
+    def calibrated(self, model: Model) -> Model:
+        assert model.boundary
+        boundary = model.boundary.enclosing(self.distances.mean(dim=0).numpy())
+        return replace(model, temperature=self.temperature(), boundary=boundary)

@@ -1,0 +1,191 @@
+"""How well a classifier does on labelled images."""
+
+import os
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import asdict, dataclass, field, fields
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from reap_ray.classifier.judging.intervals import balanced, wilson
+from reap_ray.classifier.support import keys_of
+from reap_ray.common.errors import InputError, name_some
+from reap_ray.common.progress import Progress, log
+from reap_ray.data.class_names import known_spellings
+from reap_ray.data.image_set import ImageSet
+
+if TYPE_CHECKING:
+    from reap_ray.classifier.classifier import Classifier
+
+_BINS = 10
+
+
+@dataclass(frozen=True)
+class ClassScore:
+    images: int
+    predicted: int
+    precision: float | None
+    """None if no image was given this label."""
+    recall: float | None
+    """None if the set has no image of this class."""
+    recall_interval: list[float] | None
+
+
+class Mistake(NamedTuple):
+    position: int
+    """In the set that was scored."""
+    name: str
+    truth: str
+    label: str
+    confidence: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scorecard:
+    """Shares are in percent, and intervals are 95% ones."""
+
+    images: int
+    accuracy: float
+    interval: list[float]
+    balanced_accuracy: float
+    balanced_interval: list[float]
+    calibration_error: float
+    classes: dict[str, ClassScore]
+    confusion: dict[str, dict[str, int]]
+    """Images by true class and then by label, without the zeros."""
+    other_classes: dict[str, int]
+    """Images of classes that the classifier lacks. They count in no figure."""
+    support_images: int | None
+    """How many were left out for being in the support set; None if the classifier cannot tell."""
+    accuracy_without_support: float | None
+    warnings: list[str]
+    mistakes: list[Mistake] = field(repr=False)
+    """The most confident first."""
+    _set: ImageSet = field(repr=False, compare=False)
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `reap score --json` prints."""
+        values = {each.name: getattr(self, each.name) for each in fields(self) if each.repr}
+        return values | {"classes": {name: asdict(each) for name, each in self.classes.items()}}
+
+    def write_page(self, file: str | os.PathLike[str], title: str = "A classifier's score") -> None:
+        """One HTML file, with the confusion matrix and pictures of the worst mistakes."""
+        from reap_ray.classifier.judging.score_page import write_page
+
+        write_page(self, file, title)
+
+
+def calibration_error(confidences: np.ndarray, right: np.ndarray) -> float:
+    """The mean gap between confidence and accuracy, over ten equal bins of confidence."""
+    bins = np.minimum((confidences * _BINS).astype(int), _BINS - 1)
+    return 100 * float(np.abs(np.bincount(bins, confidences - right)).sum()) / len(right)
+
+
+def score_images(
+    classifier: "Classifier", everything: ImageSet, seen: Collection[str] | None
+) -> Scorecard:
+    """`seen` holds the digests of the support images, if the classifier knows them."""
+    names = _matched_classes(everything, classifier.classes)
+    matched = everything.only_classes(list(names))
+    images = matched.only_rows([digest not in (seen or ()) for _, digest in keys_of(matched)])
+    if not len(images):
+        raise InputError(
+            "The classifier was made from every one of these images, so a score would mean "
+            "nothing. Give images that it has not seen."
+        )
+    files, truths = images.table["name"].to_pylist(), [names[name] for name, _ in keys_of(images)]
+    labels, confidences = _predictions(classifier, images)
+    right = np.array([truth == label for truth, label in zip(truths, labels, strict=True)])
+    others = {name: count for name, count in everything.counts.items() if name not in names}
+    left_out = None if seen is None else len(matched) - len(images)
+    present = {name: names[name] for name in images.classes}
+    warnings = [*_about_classes(present, others, classifier.classes), *_about_overlap(left_out)]
+    for warning in warnings:
+        log.warning(warning)
+
+    confusion: dict[str, dict[str, int]] = {}
+    for (truth, label), count in sorted(Counter(zip(truths, labels, strict=True)).items()):
+        confusion.setdefault(truth, {})[label] = count
+    even, worth = balanced(right, np.array(truths))
+    wrong = sorted(np.flatnonzero(~right).tolist(), key=lambda n: -confidences[n])
+    return Scorecard(
+        images=len(right),
+        accuracy=100 * float(right.mean()),
+        interval=wilson(float(right.mean()), len(right)),
+        balanced_accuracy=100 * even,
+        balanced_interval=wilson(even, worth),
+        calibration_error=calibration_error(np.array(confidences), right),
+        classes=_class_scores(classifier.classes, confusion, Counter(labels)),
+        confusion=confusion,
+        other_classes=others,
+        support_images=left_out,
+        accuracy_without_support=None if seen is None else 100 * float(right.mean()),
+        warnings=warnings,
+        mistakes=[Mistake(n, files[n], truths[n], labels[n], confidences[n]) for n in wrong],
+        _set=images,
+    )
+
+
+def _matched_classes(images: ImageSet, classes: list[str]) -> dict[str, str]:
+    """From the set's names to the classifier's."""
+    found = known_spellings(images.classes, classes)
+    if not found:
+        raise InputError(
+            f"The images' classes ({name_some(images.classes)}) and the classifier's "
+            f"({name_some(classes)}) have no name in common. Rename the images' classes."
+        )
+    return found
+
+
+def _predictions(classifier: "Classifier", images: ImageSet) -> tuple[list[str], list[float]]:
+    labels: list[str] = []
+    progress, confidences = Progress("Scoring", len(images)), []
+    for _, outcome in classifier.stream(map(images.encoded, range(len(images)))):
+        if isinstance(outcome, InputError):
+            raise InputError(f"Cannot read {images.table['name'][len(labels)]}: {outcome}.")
+        labels.append(outcome.label)
+        confidences.append(outcome.confidence)
+        progress.advance()
+    return labels, confidences
+
+
+def _class_scores(
+    classes: list[str], confusion: dict[str, dict[str, int]], predicted: Counter[str]
+) -> dict[str, ClassScore]:
+    scores = {}
+    for name in classes:
+        row = confusion.get(name, {})
+        images, right = sum(row.values()), row.get(name, 0)
+        scores[name] = ClassScore(
+            images=images,
+            predicted=predicted[name],
+            precision=100 * right / predicted[name] if predicted[name] else None,
+            recall=100 * right / images if images else None,
+            recall_interval=wilson(right / images, images) if images else None,
+        )
+    return scores
+
+
+def _about_classes(names: dict[str, str], others: dict[str, int], classes: list[str]) -> list[str]:
+    warnings, present = [], set(names.values())
+    if renamed := [f"'{name}' as '{known}'" for name, known in names.items() if name != known]:
+        warnings.append(f"Counting {name_some(renamed)}. If they differ, rename one.")
+    if others:
+        warnings.append(
+            f"The classifier has no class {name_some(others)}, so {sum(others.values())} image(s) "
+            "count in no figure. If it has them under other names, rename them."
+        )
+    if missing := [name for name in classes if name not in present]:
+        warnings.append(
+            f"There is no image of {name_some(missing)}, so the figures omit them. Add some."
+        )
+    return warnings
+
+
+def _about_overlap(left_out: int | None) -> list[str]:
+    if left_out is None:
+        return ["This classifier keeps no record of its support images. Check that none is here."]
+    if not left_out:
+        return []
+    return [f"{left_out} image(s) were in the support set, and count in no figure."]

@@ -1,0 +1,1 @@
+"""From an ImageSet's rows to batches of pixels, ahead of the model that needs them."""

@@ -1,0 +1,1 @@
+"""Few-shot episodes: sampling them, sharing out the work, and scoring it."""

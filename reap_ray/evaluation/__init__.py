@@ -1,1 +1,0 @@
-"""The target stage: features, episodes, fine-tuning and their scores."""

@@ -1,0 +1,1 @@
+"""From images to features: views, readouts, the featurizer and its cache."""

@@ -1,0 +1,1 @@
+"""Tuning a featurizer on a support set."""

@@ -1,0 +1,119 @@
+"""Runs a job of any kind, and leaves a true status however it ends."""
+
+from contextlib import suppress
+from functools import partial
+
+from reap_ray.common.errors import ReapError, explained
+from reap_ray.common.guard import require_writable
+from reap_ray.common.progress import log, progress_to
+from reap_ray.config.schema import Job
+from reap_ray.episodes.shards import Shard
+from reap_ray.jobs.analyze import run_analysis
+from reap_ray.jobs.checks.preflight import PreparedJob, preflight
+from reap_ray.jobs.healing import heal
+from reap_ray.jobs.platform import Platform
+from reap_ray.jobs.precision_choice import choose_auto_precision, record_auto_precision
+from reap_ray.jobs.predict.job import run_prediction
+from reap_ray.jobs.signals import exit_at_once, until_signalled
+from reap_ray.jobs.source import SourceRun
+from reap_ray.jobs.sweep.job import run_sweep
+from reap_ray.jobs.sweep.trial import Sweep
+from reap_ray.runs import resuming
+from reap_ray.runs.damage import finish
+from reap_ray.runs.folder import RunFolder
+from reap_ray.runs.locking import exclusive
+from reap_ray.runs.status import State
+from reap_ray.tracking.links import print_links
+from reap_ray.tracking.mirror import Mirror
+
+
+def run_on(platform: Platform, job: Job, *, fresh: bool = False) -> RunFolder:
+    run = RunFolder.of(job)
+    require_writable(run.location.parent, "the storage")
+    with exclusive(run, partial(_give_way, run)):
+        run.require_own_or_free()
+        if not fresh:
+            heal(job, run)
+        prepared = preflight(job, platform, fresh)
+        mirror = Mirror(prepared.store, run)
+        if prepared.resources is None:
+            log.info(f"{run} has already finished; nothing to do.")
+            mirror.close()
+        else:
+            log.info(f"Running {job.name} on {prepared.resources}")
+            platform.connect(partial(_shards_left, prepared, platform, fresh))
+            if fresh:
+                resuming.move_aside(run)
+            _run_to_an_end(prepared, platform, mirror)
+            log.info(f"Results are in {run}")
+        print_links(prepared.store, mirror.run_id)
+    return run
+
+
+def _shards_left(prepared: PreparedJob, platform: Platform, fresh: bool) -> list[Shard] | None:
+    """None if the job has more to do than shards."""
+    job, run, (_, inputs) = prepared.job, prepared.run, prepared.trials[0]
+    resumed = run if run.exists and not fresh else None
+    epochs_trained = resumed.status.epochs_trained if resumed else 0
+    if job.kind not in ("source", "evaluate") or (job.trains and epochs_trained < job.train.epochs):
+        return None
+    settled = choose_auto_precision(resumed, [job], platform).settle(job)
+    return SourceRun(settled, inputs, run, platform.executor(job)).shards_left()
+
+
+def _run_to_an_end(prepared: PreparedJob, platform: Platform, mirror: Mirror) -> None:
+    job, run, marked = prepared.job, prepared.run, prepared.selected_on_target()
+    resuming.begin(job, run, prepared.identity(), prepared.plugins, selected_on_target=marked)
+    mirror.start()
+    try:
+        until_signalled(partial(_run_watched, prepared, platform), partial(_stop, run, mirror))
+    except ReapError as error:
+        with suppress(OSError):
+            _end_all(run, "failed", str(error))
+        raise
+    else:
+        finish(run)
+    finally:
+        mirror.close()
+
+
+def _run_watched(prepared: PreparedJob, platform: Platform) -> None:
+    with explained(), progress_to(prepared.run.note_activity):
+        _run_kind(prepared, platform)
+
+
+def _run_kind(prepared: PreparedJob, platform: Platform) -> None:
+    job, run, (_, inputs) = prepared.job, prepared.run, prepared.trials[0]
+    platform.wait_for_workers(prepared.shared_places())
+    record_auto_precision(run, [trial for trial, _ in prepared.trials], platform)
+    if job.kind == "sweep":
+        run_sweep(Sweep(job, run, prepared.loader), platform)
+    elif inputs.prediction:
+        run_prediction(job, inputs.prediction, run, platform.executor(job))
+    elif job.kind == "analyze":
+        run_analysis(job, inputs, run, platform.executor(job))
+    else:
+        source = SourceRun(run.settled(job), inputs, run, platform.executor(job))
+        source.train(job.train.epochs)
+        run.write_results(source.score())
+
+
+def _stop(run: RunFolder, mirror: Mirror) -> None:
+    log.info("Stopped. Run the same command to resume.")
+    _end_all(run, "stopped")
+    mirror.mark_stopped()
+
+
+def _give_way(run: RunFolder) -> None:
+    log.warning(
+        f"Another job took over {run} while this one could not reach it, so this one ends. "
+        "Follow that one with `reap status`."
+    )
+    exit_at_once()
+
+
+def _end_all(run: RunFolder, state: State, error: str | None = None) -> None:
+    run.set_state(state, error)
+    for trial in run.trials():
+        if trial.state == "running":
+            trial.set_state("stopped")
