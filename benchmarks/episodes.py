@@ -20,7 +20,8 @@ from reap_ray.config.target_stage import EvalConfig
 from reap_ray.data.image_set import ImageSet
 from reap_ray.episodes.frozen import predict_frozen
 from reap_ray.episodes.sampling import EpisodeSpec, sample_episodes
-from reap_ray.features.readouts import Features, read_layers
+from reap_ray.features.parts import Features
+from reap_ray.features.readouts import read_layers
 from reap_ray.heads.registry import load_head
 
 _EPISODES = 4000

@@ -14,11 +14,11 @@ from benchmarks.fixtures import vit_small, write_photos
 from benchmarks.timing import Case, Options, Result, compare_apart
 from reap_ray import open_images
 from reap_ray.backbones.encoder import Encoder
-from reap_ray.backbones.rounding import at_precision
 from reap_ray.common.devices import autocast
 from reap_ray.config.target_stage import EvalConfig
 from reap_ray.data.loading.batches import prefetched
-from reap_ray.features.featurizer import extract_features
+from reap_ray.features.featurize import features_by_view
+from reap_ray.features.featurizer import Featurizer
 
 _BATCH = 64
 
@@ -39,14 +39,14 @@ def _baseline(folder: Path, device: str, precision: str) -> Case:
 
 def _ours(folder: Path, device: str, readout: str) -> Case:
     """As a job does it: a share of the images on each core, or every core decoding for a GPU."""
-    encoder = at_precision(Encoder(vit_small()).to(device), "auto")
+    encoder = Encoder(vit_small()).to(device)
     images, config = open_images(folder), EvalConfig(readout=readout)
     cores, rows = torch.get_num_threads(), range(len(images))
     if device == "cuda":
-        return partial(extract_features, encoder, images, rows, config, cores)
+        return partial(features_by_view, images, rows, Featurizer(encoder, config), threads=cores)
     torch.set_num_threads(1)
     shares = [rows[core::cores] for core in range(cores)]
-    extract = partial(extract_features, encoder, images, config=config)
+    extract = partial(features_by_view, images, featurizer=Featurizer(encoder, config))
     return lambda: list(prefetched(extract, shares, cores))
 
 

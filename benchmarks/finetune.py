@@ -31,6 +31,7 @@ from reap_ray.common.devices import autocast
 from reap_ray.config.loading import load_job, with_values
 from reap_ray.config.settings import Setting
 from reap_ray.episodes.sampling import EpisodeSpec, sample_episodes
+from reap_ray.episodes.tuned import predict_tuned
 from reap_ray.finetune.tuner import FineTuner
 
 _WAYS, _SHOTS, _QUERIES = 5, 5, 15
@@ -83,7 +84,7 @@ def _ours(name: str, keys: dict[str, Any], folder: Path, device: torch.device, s
     spec = EpisodeSpec(seed=0, ways=_WAYS, shots=_SHOTS, queries=_QUERIES)
     episodes = sample_episodes(images, spec, range(1))
     # A new tuner each time, so that no round finds the last one's caches.
-    return lambda: FineTuner(encoder, images, job).predict(episodes, [Setting.FINETUNE])
+    return lambda: predict_tuned(FineTuner(encoder, images, job), episodes, [Setting.FINETUNE])
 
 
 EPISODES = {

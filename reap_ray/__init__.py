@@ -17,7 +17,7 @@ _HOMES = {
     "Method": "methods.base",
     "Patches": "methods.reap.patches",
     "StepOutput": "methods.base",
-    "Task": "heads.interface",
+    "Task": "heads.function",
     "adapt": "classifier.building.adaptation",
     "cls_attention": "analysis.attention",
     "domain_cka": "analysis.cka",

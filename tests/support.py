@@ -17,6 +17,10 @@ from timm.models.vision_transformer import VisionTransformer
 from reap_ray.backbones.weights.plain_vit_shapes import build_backbone
 from reap_ray.config.loading import with_values
 from reap_ray.config.schema import Job
+from reap_ray.features.featurize import featurize
+from reap_ray.features.featurizer import Featurizer
+from reap_ray.features.parts import Features
+from reap_ray.heads.fit import Evidence, query_scores
 
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared"
@@ -108,3 +112,15 @@ def wait_until(condition, seconds=PATIENCE):
 
 def same_tensors(first, second):
     return first.keys() == second.keys() and all(torch.equal(first[k], second[k]) for k in first)
+
+
+def features_of(encoder, images, rows, config):
+    return featurize(
+        replace(images, table=images.table.take(list(rows))), Featurizer(encoder, config)
+    )
+
+
+def scores_of(head, task):
+    support = Features.whole(task.support)
+    evidence = Evidence(support=support, labels=task.support_labels, ways=task.ways)
+    return query_scores(evidence, task.query, head, task.transductive)

@@ -15,25 +15,27 @@ import torch
 from torch import Tensor
 
 from reap_ray import load_encoder, open_images
-from reap_ray.classifier.building.adaptation import ACCURATE
-from reap_ray.classifier.building.assembly import Assembly, Built
+from reap_ray.classifier.building import fitting
 from reap_ray.classifier.building.candidates import rank
-from reap_ray.classifier.building.embedding import support_features
-from reap_ray.classifier.building.fitting import FrozenFitter
+from reap_ray.classifier.building.fitting import Built, Start, frozen
+from reap_ray.classifier.building.recipe import ACCURATE
 from reap_ray.classifier.judging.scorecard import calibration_error
 from reap_ray.classifier.model import Model
 from reap_ray.classifier.support import Pool, Support
 from reap_ray.common.text import slug
 from reap_ray.config.loading import with_values
 from reap_ray.config.schema import Job
-from reap_ray.features.readouts import Features
-from reap_ray.heads.blend import Part
+from reap_ray.features.featurize import featurize
+from reap_ray.features.featurizer import Featurizer
+from reap_ray.features.parts import Features, Part
+from reap_ray.heads.registry import load_head
 
 _DEV = ("steel", "textures", "sketches", "waste", "tiles", "blood")
 _WEIGHTS, _OTHER_WEIGHTS = "facebook/dinov2-small", "facebook/dinov2-with-registers-small"
 _JOB = with_values(Job(), ACCURATE | {"eval.precision": "float32"})
 _PAPERS = with_values(Job(), {"eval.head": "centred"})
-_NO_ENCODER: Any = SimpleNamespace(device=torch.device("cpu"))
+_NO_FEATURIZER: Any = SimpleNamespace(encoder=SimpleNamespace(device=torch.device("cpu")))
+_NO_IMAGES: Any = SimpleNamespace(pixels=None)
 _UNEVEN = [1, 2, 4, 8, 15]
 Row = dict[str, Any]
 
@@ -48,7 +50,7 @@ class Domain:
         file = cache / f"{slug(weights)}-{_JOB.eval.views}-{folder.name}.pt"
         if not file.exists():
             images = open_images(folder)
-            found = support_features(load_encoder(weights, image_size=112), images, _JOB.eval)
+            found = featurize(images, Featurizer(load_encoder(weights, image_size=112), _JOB.eval))
             labels, parts = torch.from_numpy(images.labels), list(map(astuple, found.parts))
             cache.mkdir(parents=True, exist_ok=True)
             torch.save({"values": found.values, "labels": labels, "parts": parts}, file)
@@ -80,8 +82,7 @@ class Domain:
 
 
 def build(support: Support, job: Job = _JOB) -> Built:
-    names: Any = {"weights": "", "fingerprint": "", "pixels": None}
-    return Assembly(encoder=_NO_ENCODER, job=job, folds=3, **names).frozen(support)
+    return fitting.build(Start(_NO_FEATURIZER, "", ""), _NO_IMAGES, support, job, 3)
 
 
 def split(by_class: list[Tensor], shots: list[int]) -> tuple[list[Tensor], list[Tensor]]:
@@ -111,14 +112,14 @@ def _judged(built: Built, values: Tensor, labels: Tensor) -> Row:
     for name, temperature in (("raw", 1), ("calibrated", model.temperature)):
         confidences, predicted = (logits / temperature).softmax(dim=1).max(dim=1)
         row[f"{name} error"] = calibration_error(confidences.numpy(), (predicted == labels).numpy())
-    if not (built.trial and (held := built.classifier.details["held_out"])):
+    if not (built.held_out and (held := built.classifier.details["held_out"])):
         return row
     # The estimate speaks of classes as common as they are among the held-out images.
-    truth = float(recalls(model, values, labels)[built.trial.folds.held_labels].mean())
+    truth = float(recalls(model, values, labels)[built.held_out.folds.held_labels].mean())
     low, high = held["interval"]
     return row | {
         "truth": truth,
-        "uncorrected bias": 100 * built.trial.right.mean() - truth,
+        "uncorrected bias": 100 * built.held_out.right.mean() - truth,
         "bias": held["accuracy"] - truth,
         "absolute error": abs(held["accuracy"] - truth),
         "width": high - low,
@@ -136,7 +137,7 @@ def weights(domains: list[Domain], others: list[Domain]) -> Iterator[Row]:
             for name, each in candidates.items()
         }
         for rival in list(candidates)[1:]:
-            ranked = rank({name: built[name].trial for name in ("first", rival)})
+            ranked = rank({name: built[name].held_out for name in ("first", rival)})
             (kept, _), (dropped, loser) = ranked.items()
             lead, is_clear = truths[kept] - truths[dropped], loser["behind"] > loser["margin"]
             yield {
@@ -203,7 +204,7 @@ def pool(domains: list[Domain]) -> Iterator[Row]:
 
 
 def _fitted(support: Support) -> Model:
-    return FrozenFitter(_NO_ENCODER, support, _JOB).fit(torch.arange(len(support.keys)))
+    return frozen(_NO_FEATURIZER, support, load_head(_JOB.eval))(torch.arange(len(support.keys)))[0]
 
 
 def main(table: str, data: str, cache: str = "~/.cache/reap/study") -> None:

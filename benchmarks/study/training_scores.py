@@ -17,7 +17,6 @@ from benchmarks.study.readouts import DEV, TARGETS
 from reap_ray import open_images
 from reap_ray.backbones.backbone import Backbone
 from reap_ray.backbones.encoder import Encoder
-from reap_ray.backbones.rounding import at_precision
 from reap_ray.backbones.weights.averaging import averaged
 from reap_ray.backbones.weights.sources import load_backbone
 from reap_ray.common.devices import local_device
@@ -25,11 +24,12 @@ from reap_ray.common.location import Location
 from reap_ray.config.schema import Job
 from reap_ray.config.target_stage import EvalConfig
 from reap_ray.data.image_set import ImageSet
+from reap_ray.data.loading.batches import load_crops
 from reap_ray.episodes.frozen import predict_frozen
 from reap_ray.episodes.sampling import sample_episodes, spec_of
-from reap_ray.features.featurizer import CPU_IMAGES_PER_THREAD, load_views, read_views
-from reap_ray.features.readouts import Features
-from reap_ray.features.views import CENTRE
+from reap_ray.features.featurize import CPU_IMAGES_PER_THREAD
+from reap_ray.features.featurizer import Featurizer
+from reap_ray.features.parts import Features
 from reap_ray.heads.registry import load_head
 from reap_ray.runs.folder import RunFolder
 from reap_ray.runs.glance import runs_in
@@ -71,7 +71,7 @@ class DecodedSet:
     """Its pixels and episodes, which every model shares."""
 
     def __init__(self, images: ImageSet, size: int, device: torch.device) -> None:
-        self._pixels = load_views(images, range(len(images)), [CENTRE], size)[0].to(device)
+        self._pixels = load_crops(images, range(len(images)), size).to(device)
         self._episodes = {
             shots: sample_episodes(images, spec_of(Job(), shots), range(_EPISODES))
             for shots in (1, 5)
@@ -81,7 +81,8 @@ class DecodedSet:
     def accuracies(self, encoder: Encoder, shots: tuple[int, ...]) -> Iterator[pd.DataFrame]:
         """A row per episode. The `layers` readout holds the `cls` one, so one pass serves both."""
         split = self._pixels.split(128 if self._pixels.is_cuda else CPU_IMAGES_PER_THREAD)
-        batches = [read_views(encoder, [batch], "layers") for batch in split]
+        featurizer = Featurizer(encoder, EvalConfig(readout="layers"))
+        batches = [featurizer([batch]) for batch in split]
         layers = Features(torch.cat([batch.values for batch in batches]).cpu(), batches[0].parts)
         pieces = zip(layers.parts, layers.pieces(), strict=True)
         final = [piece for part, piece in pieces if part.name.endswith("summary")][-1]
@@ -144,7 +145,7 @@ class Scorer:
         shots: tuple[int, ...],
         **facts: float,
     ) -> None:
-        encoder = at_precision(Encoder(backbone).to(self._device), "auto")
+        encoder = Encoder(backbone).to(self._device)
         table = pd.concat(
             rows.assign(set=name, **model._asdict(), **facts)
             for name in sets

@@ -1,10 +1,9 @@
 """A classifier for your own classes, saved as one folder that needs nothing else."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from itertools import islice
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, cast
 
 import numpy as np
 import torch
@@ -16,7 +15,7 @@ from reap_ray.classifier.details import Details
 from reap_ray.classifier.exporting.onnx_classifier import Metadata
 from reap_ray.classifier.exporting.onnx_export import write_onnx
 from reap_ray.classifier.image_sources import ImageSource, read_image
-from reap_ray.classifier.judging.scorecard import Scorecard, score_images
+from reap_ray.classifier.judging.scorecard import Exam, Scorecard
 from reap_ray.classifier.labelled import open_as_before
 from reap_ray.classifier.model import Model
 from reap_ray.classifier.support import FILE as SUPPORT_FILE
@@ -25,17 +24,19 @@ from reap_ray.common.errors import DamagedFileError, InputError, first_line
 from reap_ray.common.guard import OutputFile, OutputFolder
 from reap_ray.common.location import Location
 from reap_ray.common.precision import has_fast_bfloat16, resolve_precision, warn_of_slow_bfloat16
+from reap_ray.common.progress import Progress
 from reap_ray.common.text import redact
 from reap_ray.config.loading import with_values
 from reap_ray.config.schema import Job
-from reap_ray.data.loading.batches import prefetched
 from reap_ray.data.pixels.raster import BadImageError
-from reap_ray.features.views import VIEWS, squares_of, stack_views
+from reap_ray.features.featurize import Item, in_batches
+from reap_ray.features.parts import Features
 from reap_ray.runs.data_summary import PixelMapping
 
 FILES = (FILE, "weights.safetensors", "head.safetensors")
 """All that predicting needs."""
-_BATCH_SIZE = 32
+BATCH_SIZE = 32
+"""The same on every machine, so that workers agree to the bit."""
 Images = Iterable[ImageSource] | ImageSource
 
 
@@ -97,9 +98,14 @@ class Classifier:
     ) -> Scorecard:
         """Measure it on labelled images, in any layout. Its own support images are left out."""
         seen = self._support.digests if self._support else None
-        return score_images(
-            self, open_as_before(labelled, self._pixels, self.classes, bad_images), seen
-        )
+        everything = open_as_before(labelled, self._pixels, self.classes, bad_images)
+        exam = Exam.of(everything, self.classes, seen)
+        progress, predictions = Progress("Scoring", len(exam.images)), []
+        for _, reading in self._readings(range(len(exam.images)), exam.images.images):
+            assert isinstance(reading, Reading)  # an ImageSet raises its faults
+            predictions.append(self.prediction(reading))
+            progress.advance()
+        return exam.marked(predictions)
 
     def stream(
         self, images: Iterable[ImageSource], *, unknown: bool = False
@@ -107,21 +113,26 @@ class Classifier:
         """Each image with its prediction, or the reason that it has none, in bounded memory."""
         if unknown:
             self.require_boundary()
-        for source, read in self.readings(images):
+        for source, read in self.readings(images, lambda image: image):
             yield source, read if isinstance(read, InputError) else self.prediction(read, unknown)
 
     def readings(
-        self, images: Iterable[ImageSource], threads: int = 1
-    ) -> Iterator[tuple[ImageSource, Reading | InputError]]:
+        self,
+        items: Iterable[Item],
+        source_of: Callable[[Item], ImageSource | InputError],
+        threads: int = 1,
+    ) -> Iterator[tuple[Item, Reading | InputError]]:
         """As `stream`, with everything that was computed. `threads` decode the images."""
-        remaining = iter(images)
-        batches = iter(lambda: list(islice(remaining, _BATCH_SIZE)), [])
-        decoded = prefetched(lambda batch: [(s, self._squares(s)) for s in batch], batches, threads)
-        for loaded in decoded:
-            good = [squares for _, squares in loaded if isinstance(squares, list)]
-            readings = iter(self._read(stack_views(good)) if good else [])
-            for source, squares in loaded:
-                yield source, next(readings) if isinstance(squares, list) else squares
+
+        def decoded(source: ImageSource | InputError) -> Image.Image | InputError:
+            try:
+                return (
+                    source if isinstance(source, InputError) else read_image(source, self._pixels)
+                )
+            except BadImageError as error:
+                return error
+
+        return self._readings(items, lambda batch: map(decoded, map(source_of, batch)), threads)
 
     def ranked(self, reading: Reading, count: int) -> list[Prediction]:
         shares, labels = reading.probabilities.sort(descending=True, stable=True)
@@ -141,36 +152,35 @@ class Classifier:
         return label
 
     def require_boundary(self) -> None:
-        if self._model.boundary:
-            return
-        if "calibrated" not in self.details:
+        if not self._model.boundary:
             raise InputError(
-                "This classifier is from an earlier release, and cannot tell unknown images. "
-                "Make it again with `reap adapt`."
+                "This classifier cannot tell unknown images, since it has not measured how far its "
+                "own lie apart. Make it again with `reap adapt`, with two different things or more "
+                "in a class, and two folds or more."
             )
-        raise InputError(
-            "This classifier cannot tell unknown images, because none of its own was held out. "
-            "Make it again with two different things or more in a class, and two folds or more."
-        )
 
     def _read_all(self, images: Images) -> Iterator[Reading]:
         single = isinstance(images, str | os.PathLike | bytes | Image.Image)
-        for source, outcome in self.readings([images] if single else images):  # type: ignore[list-item, arg-type]
+        sources = cast(Iterable[ImageSource], [images] if single else images)
+        for source, outcome in self.readings(sources, lambda image: image):
             if isinstance(outcome, InputError):
                 name = redact(str(source)) if isinstance(source, str | os.PathLike) else "an image"
                 raise InputError(f"Cannot read {name}: {outcome}.")
             yield outcome
 
-    def _squares(self, source: ImageSource) -> list[Image.Image] | InputError:
-        try:
-            image = read_image(source, self._pixels)
-        except BadImageError as error:
-            return error
-        return squares_of(image, VIEWS[self._model.views], self._model.encoder.image_size)
+    def _readings(
+        self,
+        items: Iterable[Item],
+        decode: Callable[[list[Item]], Iterable[Image.Image | InputError]],
+        threads: int = 1,
+    ) -> Iterator[tuple[Item, Reading | InputError]]:
+        for batch in in_batches(items, decode, self._model.featurizer, BATCH_SIZE, threads=threads):
+            read = iter(self._read(Features.mean(batch.by_view).values) if batch.by_view else [])
+            for place, item in enumerate(batch.items):
+                yield item, batch.faults.get(place) or next(read)
 
-    def _read(self, pixels: list[Tensor]) -> list[Reading]:
+    def _read(self, features: Tensor) -> list[Reading]:
         model = self._model
-        features = model.features(pixels)
         unknown = model.is_unknown(features).tolist() if model.boundary else [False] * len(features)
         columns = (model.probabilities(features).cpu(), unknown, model.embeddings(features).cpu())
         return [Reading(*row) for row in zip(*columns, strict=True)]
@@ -215,7 +225,7 @@ def _precision(choice: str | None, details: Details, device: str) -> str:
     if choice:
         checked = with_values(Job(), {"eval.precision": choice}).eval.precision
         return resolve_precision(checked, device)
-    stored = details.get("precision", "float32")
+    stored = details["precision"]
     if stored == "bfloat16" and not has_fast_bfloat16(torch.device(device).type):
         warn_of_slow_bfloat16("The classifier", "To predict or score, pass --precision float32.")
     return stored

@@ -17,11 +17,10 @@ class Columns:
         """Before any image is read."""
         if self.unknown:
             self.classifier.require_boundary()
-        if (self.top > 1 or self.probabilities) and not self.classifier.details.get("calibrated"):
+        if (self.top > 1 or self.probabilities) and not self.classifier.details["calibrated"]:
             log.warning(
-                "These probabilities are not calibrated: the classifier is from an earlier "
-                "release, or none of its images was held out. Run `reap adapt` again, with two "
-                "images or more of each class."
+                "These probabilities are not calibrated on held-out images. Run `reap adapt` "
+                "again, with two images or more of each class."
             )
 
     def types(self) -> dict[str, type]:

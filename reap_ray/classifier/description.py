@@ -1,17 +1,17 @@
 """classifier.json: the classes, and all else that says what a classifier's tensors mean."""
 
 from contextlib import suppress
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from reap_ray.classifier.details import Details
 from reap_ray.common.errors import DamagedFileError, check_format
 from reap_ray.common.keys import content_key
 from reap_ray.common.location import Location
+from reap_ray.migrations.classifiers import upgraded_description, upgraded_details
 from reap_ray.runs.data_summary import PixelMapping
 
 FILE = "classifier.json"
 FORMAT = 4
-_FIRST_WITH_CHECKSUM = 4
 _FIX = "Restore it from a copy, or make the classifier again with `reap adapt`."
 
 
@@ -29,11 +29,10 @@ class Description(NamedTuple):
         content = (folder / FILE).read_json()
         with suppress(AttributeError, KeyError, TypeError, ValueError):
             check_format(content["format"], FORMAT, folder)
-            if "checksum" in content or content["format"] >= _FIRST_WITH_CHECKSUM:
-                is_whole = content.pop("checksum") == content_key(content)
-            else:  # it names its classes twice
-                is_whole = content["classes"] == list(content["details"]["images"])
-            if is_whole:
-                pixels = PixelMapping.from_stored(content.get("pixels"))
-                return cls(content["classes"], content["details"], pixels)
+            content = upgraded_description(content)
+            if content.pop("checksum") == content_key(content):
+                details = cast(Details, upgraded_details(content["details"]))
+                return cls(
+                    content["classes"], details, PixelMapping.from_stored(content.get("pixels"))
+                )
         raise DamagedFileError(folder / FILE, "it is not as it was written", _FIX)

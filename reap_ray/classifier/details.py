@@ -4,7 +4,7 @@ from typing import Any, NotRequired, TypedDict
 
 
 class HeldOut(TypedDict):
-    """Earlier formats lack some of the keys that are not required."""
+    """A stored classifier has only the figures that were measured when it was made."""
 
     method: str
     images: int
@@ -29,26 +29,24 @@ class Candidate(TypedDict):
 
 
 class Details(TypedDict):
-    """Earlier formats lack some of the keys that are not required."""
-
     weights: str
     weights_fingerprint: str
     setting: str
     head: str
-    head_args: NotRequired[dict[str, Any]]
-    readout: NotRequired[str]
-    views: NotRequired[str]
-    precision: NotRequired[str]
-    part_weights: NotRequired[dict[str, float] | None]
+    head_args: dict[str, Any]
+    readout: str
+    views: str
+    precision: str
+    part_weights: dict[str, float] | None
     """What the support images chose for each part of a layered readout. They sum to 1."""
     finetune: dict[str, Any] | None
     """The job's `finetune` keys."""
     images: dict[str, int]
     """By class."""
-    groups: NotRequired[dict[str, int]]
+    groups: dict[str, int]
     """By class: how many different things its images show."""
-    unlabelled: NotRequired[int]
+    unlabelled: int
     held_out: HeldOut | None
-    calibrated: NotRequired[bool]
+    calibrated: bool
     compared: NotRequired[list[Candidate]]
     """Best first, if several weights were given."""

@@ -13,8 +13,8 @@ from reap_ray.backbones.tensor_files import pack_tensors, unpack_tensors
 from reap_ray.common.errors import DamagedFileError
 from reap_ray.common.location import Location
 from reap_ray.data.image_set import ImageSet
-from reap_ray.features.readouts import Features
-from reap_ray.heads.blend import Part
+from reap_ray.features.parts import Features, Part
+from reap_ray.migrations.classifiers import upgraded_support
 
 FILE = "support.safetensors"
 
@@ -109,18 +109,19 @@ class Support:
 
     @classmethod
     def read(cls, folder: Location) -> "Support | None":
-        """Formats 1 and 2 have no such file, and predicting needs none."""
+        """None without its file, which predicting does not need."""
         if not (file := folder / FILE).exists():
             return None
         tensors, header = unpack_tensors(file.read_bytes(), file)
         if "images" not in header:
             raise DamagedFileError(file, "it lists no images")
+        header = upgraded_support(header)
         parts = tuple(Part(**part) for part in header.get("parts", []))
         return cls(
             [(name, digest) for name, digest in header["images"]],
             Features(tensors["features"], parts) if parts else None,
             Pool(header["pool"], tensors["pool"]) if "pool" in header else None,
-            header.get("ties", {}),
-            header.get("folders", {}),
+            header["ties"],
+            header["folders"],
             dict(zip(header.get("outlines", ()), tensors.get("outlines", ()), strict=True)),
         )

@@ -38,12 +38,9 @@ def adapt(
     """Build a classifier from a few labelled images."""
     default_job(overrides)  # a mistyped key need not wait for torch
     from reap_ray.classifier.building.adaptation import Adaptation
-    from reap_ray.classifier.description import FILE
-    from reap_ray.common.guard import OutputFolder
     from reap_ray.config.loading import parse_overrides
     from reap_ray.data.overview import what_was_read
 
-    OutputFolder.claim(out, last=FILE)
     keep_freed_memory()
     classifier = Adaptation(
         support=support,
@@ -53,8 +50,9 @@ def adapt(
         settings=parse_overrides(overrides or []),
         unlabelled=unlabelled or [],
         add_to=add_to,
-    ).run(read_backbone, lambda images: print("\n".join(what_was_read(images)), flush=True))
-    classifier.save(out)
+        read_backbone=read_backbone,
+        announce=lambda images: print("\n".join(what_was_read(images)), flush=True),
+    ).run(out)
     details = classifier.details
     print(*_comparison(details.get("compared", [])), *_making(details), sep="\n")
     print(*_estimate(details), sep="\n")

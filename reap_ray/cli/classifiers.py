@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterator
-from itertools import tee
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -46,14 +45,13 @@ def predict(
     from reap_ray.data.unlabelled import find_images
 
     skipped: list[Skipped] = []
-    found, to_read = tee(_set_aside(find_images(images), skipped))
+    found = _set_aside(find_images(images), skipped)
     loaded = _load(classifier, choice, precision)
     columns = Columns(loaded, top, probabilities, unknown)
     columns.check()
     print(csv_line(["path", *columns.types()]), end="")
     labelled = unreadable = 0
-    for _, outcome in loaded.readings(image.file.location for image in to_read):
-        image = next(found)
+    for image, outcome in loaded.readings(found, lambda image: image.file.location):
         path = image.path if image.file.location.is_local else str(image.file.location)
         if isinstance(outcome, InputError):
             log.warning(f"{path}: {outcome}")

@@ -1,64 +1,44 @@
 """Where the cache keeps what a job computes from some weights and one data set."""
 
-from typing import Any
+from dataclasses import dataclass
 
-from reap_ray.backbones.backbone import Backbone
 from reap_ray.common.keys import content_key
 from reap_ray.common.location import Location
-from reap_ray.config.identity import section_recipe
+from reap_ray.config.cache_keys import episode_keys, feature_keys
 from reap_ray.config.plugins import plugin_hash
 from reap_ray.config.schema import Job
 from reap_ray.config.settings import Setting
 from reap_ray.data.image_set import ImageSet
 from reap_ray.episodes.sampling import spec_of
-from reap_ray.features.cache import FeatureStore
+from reap_ray.features.cache import Stores, stores_of
 from reap_ray.features.row_store import VERSION, RowStore
-from reap_ray.features.views import View
 
 
 def cache_of(job: Job) -> Location:
     return Location.of(job.storage) / ".cache"
 
 
-def _unless_default(readout: str, views: str) -> list[str]:
-    """The first release's keys had neither."""
-    return [] if (readout, views) == ("cls", "centre") else [readout, views]
-
-
+@dataclass(frozen=True)
 class CacheEntries:
-    def __init__(self, job: Job, backbone: Backbone, images: ImageSet, device: str) -> None:
-        """`job` has no `auto` precision left."""
-        self._job, self._images, self._device = job, images, device
-        self._key = [VERSION, backbone.fingerprint, images.fingerprint, device]
-        if job.eval.precision != "float32":  # the only one that earlier releases had
-            self._key.append(job.eval.precision)
+    job: Job
+    """With no `auto` precision left."""
+    weights: str
+    """Their fingerprint."""
+    images: ImageSet
+    device: str
 
-    def features(self, view: View) -> FeatureStore:
-        reading = _unless_default(self._job.eval.readout, view.name)
-        return FeatureStore(cache_of(self._job) / "features" / content_key(self._key, *reading))
+    def features(self) -> Stores:
+        cache, config = cache_of(self.job), self.job.eval
+        return stores_of(cache, self.images, self.weights, config, self.device, compact=True)
 
     def part_weights(self, shots: int) -> Location:
-        job = self._job
-        deciding = (spec_of(job, shots).key(self._images), job.eval.readout, job.eval.views)
-        return cache_of(job) / "episodes" / content_key(self._key, deciding) / "weights.parquet"
+        return self._folder(shots, feature_keys(self.job.eval)) / "weights.parquet"
 
     def predictions(self, shots: int, setting: Setting) -> RowStore:
-        job = self._job
-        deciding: list[Any] = [spec_of(job, shots).key(self._images), setting]
-        deciding += [job.eval.head, job.eval.head_args, plugin_hash(job.eval.head)]
-        deciding += _unless_default(job.eval.readout, job.eval.views)
-        if setting.transductive:
-            deciding.append(job.eval.refine_rounds)
+        keys, head = episode_keys(self.job, setting.tunes), plugin_hash(self.job.eval.head)
+        return RowStore(self._folder(shots, setting, keys, head))
 
-        def store(*more: object) -> RowStore:
-            return RowStore(cache_of(job) / "episodes" / content_key(self._key, [*deciding, *more]))
-
-        if not setting.tunes:
-            return store()
-        tuning = section_recipe(job, "finetune")
-        # Earlier releases put `auto` itself in the key.
-        earlier = store(tuning | {"precision": "auto"}, job.seed, job.method.noise_std)
-        meant = "bfloat16" if self._device == "cuda" else "float32"
-        if job.finetune.precision == meant and earlier.folder.children():
-            return earlier
-        return store(tuning, job.seed, job.method.noise_std)
+    def _folder(self, shots: int, *deciding: object) -> Location:
+        episodes = spec_of(self.job, shots).key(self.images)
+        key = content_key(VERSION, self.weights, self.device, episodes, deciding)
+        return cache_of(self.job) / "episodes" / key

@@ -4,8 +4,9 @@ import torch
 
 from reap_ray.backbones.backbone import Backbone
 from reap_ray.config.schema import Job
+from reap_ray.features.parts import Features
 from reap_ray.finetune.weights import check_tunable
-from reap_ray.heads.interface import Task
+from reap_ray.heads.fit import Evidence, query_scores
 from reap_ray.heads.prototypes import NearestMean
 from reap_ray.heads.registry import HEADS, load_head
 
@@ -47,12 +48,6 @@ def try_head(job: Job, backbone: Backbone) -> None:
         for count in (shots, job.eval.queries)
     )
     labels = torch.arange(ways).repeat_interleave(shots)
+    evidence = Evidence(support=Features.whole(support), labels=labels, ways=ways)
     for transductive in {setting.transductive for setting in job.eval.settings}:
-        task = Task(
-            support=support,
-            support_labels=labels,
-            query=query,
-            ways=ways,
-            transductive=transductive,
-        )
-        load_head(job.eval).scores(task)
+        query_scores(evidence, query, load_head(job.eval), transductive)

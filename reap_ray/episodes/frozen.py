@@ -1,16 +1,16 @@
 """Episodes on features that are already extracted, many at a time."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterator
 
 import torch
 from torch import Tensor
 
 from reap_ray.data.loading.batches import prefetched
 from reap_ray.episodes.sampling import Episodes
-from reap_ray.features.readouts import Features
-from reap_ray.heads.blend import Blend, Part, deciding_images, part_products, weigh_parts
-from reap_ray.heads.interface import Head, Task
+from reap_ray.features.parts import Features
+from reap_ray.heads.blend import Blend, deciding_images, part_products, weigh_parts
+from reap_ray.heads.fit import Evidence, query_scores
+from reap_ray.heads.interface import Head
 
 # Few enough for a batch of episodes to stay in the processor's cache.
 _VALUES_PER_BATCH = 4000 * 384
@@ -19,13 +19,6 @@ _PAIRS_PER_BATCH = 400_000
 _MOST_IMAGES_AS_PRODUCTS = 1500
 _LARGEST_EPISODE_AS_PRODUCTS = 500
 _JITTER = 1e-4
-
-
-def blended(task: Task, parts: Sequence[Part]) -> Task:
-    if len(parts) == 1:
-        return task
-    blend = Blend.fit(task.support, task.support_labels, parts)
-    return replace(task, support=blend(task.support), query=blend(task.query))
 
 
 @torch.no_grad()
@@ -37,17 +30,12 @@ def predict_frozen(
     rotates = (
         features.is_layered and head.geometric and images.shape[1] <= _LARGEST_EPISODE_AS_PRODUCTS
     )
-    predictions = []
+    predictions, ways = [], episodes.classes.shape[1]
     for points in _rotated(features, images, labels) if rotates else _gathered(features, images):
-        task = Task(
-            support=points[:, : len(labels)],
-            support_labels=labels,
-            query=points[:, len(labels) :],
-            ways=episodes.classes.shape[1],
-            transductive=transductive,
-        )
-        scores = head.scores(task if rotates else blended(task, features.parts))
-        predictions.append(scores.max(dim=-1).indices)
+        known, query = points[:, : len(labels)], points[:, len(labels) :]
+        support = Features.whole(known) if rotates else Features(known, features.parts)
+        evidence = Evidence(support=support, labels=labels, ways=ways)
+        predictions.append(query_scores(evidence, query, head, transductive).max(dim=-1).indices)
     return torch.cat(predictions)
 
 
@@ -72,7 +60,7 @@ def _gathered(features: Features, images: Tensor) -> Iterator[Tensor]:
 
 
 def _rotated(features: Features, images: Tensor, labels: Tensor) -> Iterator[Tensor]:
-    """Batches [E, n, n] with the lengths and angles of the `blended` features [E, n, width]."""
+    """Batches [E, n, n] with the lengths and angles of the features as `fit` would blend them."""
     known, chosen = len(labels), deciding_images(labels)
     batches = images.split(max(1, _PAIRS_PER_BATCH // images.shape[1] ** 2))
     # A large set's products take most of the time. Whole batches to a thread change no result.

@@ -1,10 +1,9 @@
 """Scoring weights on data sets: find what the cache lacks, compute it, and read it back."""
 
-import functools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import product
+from functools import partial
 
 import numpy as np
 from torch import Tensor
@@ -22,21 +21,20 @@ from reap_ray.episodes.cache_entries import CacheEntries
 from reap_ray.episodes.frozen import mean_part_weights, predict_frozen
 from reap_ray.episodes.sampling import Episodes, sample_episodes, spec_of
 from reap_ray.episodes.shards import EpisodeShard, Executor, FeatureShard, Shard
-from reap_ray.features.cache import FeatureStore, read_features
+from reap_ray.features.cache import missing_features, read_features
+from reap_ray.features.parts import Features
 from reap_ray.features.row_store import (
     DamagedEntryError,
-    RowStore,
     discarding_if_damaged,
+    missing_by_rows,
     read_note,
     write_note,
 )
-from reap_ray.features.views import VIEWS, View
 from reap_ray.heads.registry import load_head
 from reap_ray.runs.auto_precision import settled_here
 from reap_ray.runs.results import ResultRow
 from reap_ray.runs.statistics import estimate
 
-_IMAGES_PER_SHARD = 256
 _FROZEN_EPISODES_PER_SHARD = 4000
 _EPISODES_FOR_PART_WEIGHTS = 50
 
@@ -82,8 +80,8 @@ def score(job: Job, wanted: Sequence[WeightsOnSet], executor: Executor) -> list[
 def missing_shards(job: Job, wanted: Sequence[WeightsOnSet], device: str) -> list[Shard]:
     """What `score` would hand to its executor."""
     scorers = _distinct_scorers(job, wanted, device)
-    shards = [shard for scorer in scorers for shard in scorer.missing_features()]
-    return shards + [shard for scorer in scorers for shard in scorer.missing_episodes()]
+    shards = (shard for scorer in scorers for shard in scorer.missing_shards())
+    return sorted(shards, key=lambda shard: isinstance(shard, EpisodeShard))
 
 
 def _distinct_scorers(job: Job, wanted: Sequence[WeightsOnSet], device: str) -> list["_Scorer"]:
@@ -118,62 +116,65 @@ class _Scorer:
     def __init__(self, job: Job, wanted: WeightsOnSet, device: str) -> None:
         self._job, self._path = job, wanted.path
         self._backbone, self._images = wanted.backbone, wanted.images
-        self._entries = CacheEntries(job, wanted.backbone, wanted.images, device)
-        self._stores = {view: self._entries.features(view) for view in VIEWS[job.eval.views]}
+        self._entries = CacheEntries(job, wanted.backbone.fingerprint, wanted.images, device)
         self._tuned = [setting for setting in job.eval.settings if setting.tunes]
-        self._is_layered = job.eval.readout == "layers"
         self._frozen = [setting for setting in job.eval.settings if not setting.tunes]
 
-    def missing_features(self) -> Iterator[Shard]:
-        images = self._images
-        by_rows: dict[range, dict[View, FeatureStore]] = {}
-        for view, store in self._stores.items() if self._frozen else []:
-            for rows in store.missing(len(images), _IMAGES_PER_SHARD):
-                by_rows.setdefault(rows, {})[view] = store
-        for rows, stores in by_rows.items():
-            yield FeatureShard(
-                job=self._job, backbone=self._backbone, images=images, rows=rows, stores=stores
-            )
-
-    def missing_episodes(self) -> Iterator[Shard]:
-        job = self._job
+    def missing_shards(self) -> Iterator[Shard]:
+        job, images, backbone = self._job, self._images, self._backbone
+        if self._frozen_work():  # or else the features may have been trimmed, and are not needed
+            for rows, views in missing_features(self._entries.features(), len(images)).items():
+                yield FeatureShard(
+                    job=job, backbone=backbone, images=images, rows=rows, stores=views
+                )
         # Whole batches only, so that an episode always has the same companions.
         batch = job.finetune.episodes_per_batch
         count, size = (
             batch * math.ceil(n / batch) for n in (job.finetune.episodes, job.finetune.shard_size)
         )
         for shots in job.eval.shots:
-            by_rows: dict[range, dict[Setting, RowStore]] = {}
-            for setting in self._tuned:
-                predictions = self._entries.predictions(shots, setting)
-                for rows in predictions.missing(count, size):
-                    by_rows.setdefault(rows, {})[setting] = predictions
-            for rows, stores in by_rows.items():
+            stores = {setting: self._entries.predictions(shots, setting) for setting in self._tuned}
+            for rows, lacking in missing_by_rows(stores, count, size).items():
                 yield EpisodeShard(
                     job=job,
-                    backbone=self._backbone,
-                    images=self._images,
+                    backbone=backbone,
+                    images=images,
                     rows=rows,
                     spec=spec_of(job, shots),
-                    stores=stores,
+                    stores=lacking,
                 )
 
     def score_frozen(self) -> None:
         """In this process: thousands of episodes take less time than starting a worker."""
-        job, images = self._job, self._images
-        # Read only if some episodes are missing, and freed before the next set's are read.
-        stores, layered = list(self._stores.values()), self._is_layered
-        features = functools.cache(lambda: read_features(stores, len(images), layered))
-        with torch_threads(1):
-            for shots, setting in product(job.eval.shots, self._frozen):
-                spec, predictions = spec_of(job, shots), self._entries.predictions(shots, setting)
-                if layered and not (file := self._entries.part_weights(shots)).exists():
-                    first = sample_episodes(images, spec, range(_EPISODES_FOR_PART_WEIGHTS))
-                    write_note(file, mean_part_weights(features(), first))
-                for rows in predictions.missing(job.eval.episodes, _FROZEN_EPISODES_PER_SHARD):
-                    episodes, head = sample_episodes(images, spec, rows), load_head(job.eval)
-                    ways = predict_frozen(features(), episodes, head, setting.transductive)
-                    predictions.write(rows, ways.short())
+        if work := self._frozen_work():
+            features = read_features(self._entries.features(), len(self._images))
+            with torch_threads(1):
+                for piece in work:
+                    piece(features)
+
+    def _frozen_work(self) -> list[Callable[[Features], None]]:
+        """What the cache lacks and the features would give."""
+        job, work = self._job, list[Callable[[Features], None]]()
+        for shots in job.eval.shots if self._frozen else []:
+            if job.eval.readout == "layers" and not self._entries.part_weights(shots).exists():
+                work.append(partial(self._weigh_parts, shots))
+            for setting in self._frozen:
+                store = self._entries.predictions(shots, setting)
+                for rows in store.missing(job.eval.episodes, _FROZEN_EPISODES_PER_SHARD):
+                    work.append(partial(self._predict, shots, setting, rows))
+        return work
+
+    def _weigh_parts(self, shots: int, features: Features) -> None:
+        first = self._episodes(shots, range(_EPISODES_FOR_PART_WEIGHTS))
+        write_note(self._entries.part_weights(shots), mean_part_weights(features, first))
+
+    def _predict(self, shots: int, setting: Setting, rows: range, features: Features) -> None:
+        episodes, head = self._episodes(shots, rows), load_head(self._job.eval)
+        ways = predict_frozen(features, episodes, head, setting.transductive)
+        self._entries.predictions(shots, setting).write(rows, ways.short())
+
+    def _episodes(self, shots: int, rows: range) -> Episodes:
+        return sample_episodes(self._images, spec_of(self._job, shots), rows)
 
     def outcomes(self, labels: dict[str, str]) -> Iterator[Outcome]:
         for shots in self._job.eval.shots:
@@ -183,11 +184,11 @@ class _Scorer:
     def _outcome(self, label: str, shots: int, setting: Setting) -> Outcome:
         job, images = self._job, self._images
         count, spec = job.episode_count(setting), spec_of(job, shots)
-        episodes = sample_episodes(images, spec, range(count))
+        episodes = self._episodes(shots, range(count))
         predictions = self._entries.predictions(shots, setting).read(count).long()
         accuracy = estimate(episodes.accuracies(predictions).numpy())
         shares = None
-        if self._is_layered and not setting.tunes:
+        if job.eval.readout == "layers" and not setting.tunes:
             with discarding_if_damaged(file := self._entries.part_weights(shots)):
                 shares = read_note(file)
         row = ResultRow(

@@ -12,31 +12,33 @@ import torch
 
 from reap_ray.backbones.backbone import Backbone
 from reap_ray.backbones.encoder import Encoder
-from reap_ray.backbones.rounding import at_precision
+from reap_ray.common.keys import content_key
 from reap_ray.common.progress import Progress, log
 from reap_ray.config.schema import Job
 from reap_ray.config.settings import Setting
+from reap_ray.config.target_stage import EvalConfig
 from reap_ray.data.image_set import ImageSet
 from reap_ray.episodes.sampling import EpisodeSpec, sample_episodes
-from reap_ray.features.cache import FeatureStore
-from reap_ray.features.featurizer import extract_views
+from reap_ray.episodes.tuned import predict_tuned
+from reap_ray.features.cache import Stores
+from reap_ray.features.featurize import store_features
+from reap_ray.features.featurizer import Featurizer
 from reap_ray.features.row_store import RowStore
-from reap_ray.features.views import View
 from reap_ray.finetune.tuner import FineTuner
 
 
 @dataclass
 class Worker:
-    """A process that runs shards. It keeps its encoders from one to the next."""
+    """A process that runs shards. It keeps its featurizers from one to the next."""
 
     device: str
     decode_threads: int = 1
-    _encoders: dict[tuple[str, str], Encoder] = field(default_factory=dict)
+    _featurizers: dict[str, Featurizer] = field(default_factory=dict)
 
-    def encoder(self, backbone: Backbone, precision: str = "float32") -> Encoder:
-        if (key := (backbone.fingerprint, precision)) not in self._encoders:
-            self._encoders[key] = at_precision(Encoder(backbone).to(self.device).eval(), precision)
-        return self._encoders[key]
+    def featurizer(self, backbone: Backbone, config: EvalConfig) -> Featurizer:
+        if (key := content_key(backbone.fingerprint, config.model_dump())) not in self._featurizers:
+            self._featurizers[key] = Featurizer(Encoder(backbone).to(self.device).eval(), config)
+        return self._featurizers[key]
 
 
 class Shard(Protocol):
@@ -90,7 +92,7 @@ class FeatureShard:
     backbone: Backbone
     images: ImageSet
     rows: range
-    stores: dict[View, FeatureStore]
+    stores: Stores
 
     @property
     def unit(self) -> str:
@@ -100,12 +102,8 @@ class FeatureShard:
         return len(self.rows)
 
     def run(self, worker: Worker) -> None:
-        encoder = worker.encoder(self.backbone, self.job.eval.precision)
-        by_view = extract_views(
-            encoder, self.images, self.rows, list(self.stores), self.job.eval, worker.decode_threads
-        )
-        for store, features in zip(self.stores.values(), by_view, strict=True):
-            store.write_features(self.rows, features)
+        featurizer = worker.featurizer(self.backbone, self.job.eval)
+        store_features(self.images, self.rows, featurizer, self.stores, worker.decode_threads)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -127,13 +125,12 @@ class EpisodeShard:
         return len(self.rows)
 
     def run(self, worker: Worker) -> None:
-        tuner = FineTuner(
-            worker.encoder(self.backbone), self.images, self.job, worker.decode_threads
-        )
-        size = self.job.finetune.episodes_per_batch
+        job, size = self.job, self.job.finetune.episodes_per_batch
+        encoder = worker.featurizer(self.backbone, job.eval).encoder
+        tuner = FineTuner(encoder, self.images, job, worker.decode_threads)
         batches = (range(start, start + size) for start in self.rows[::size])
         parts = [
-            tuner.predict(sample_episodes(self.images, self.spec, batch), list(self.stores))
+            predict_tuned(tuner, sample_episodes(self.images, self.spec, batch), self.stores)
             for batch in batches
         ]
         for setting, store in self.stores.items():

@@ -10,7 +10,7 @@ import torch
 
 from reap_ray.common.devices import torch_threads
 from reap_ray.episodes.shards import FeatureShard, Shard, ShardProgress, Worker
-from reap_ray.features.featurizer import CPU_IMAGES_PER_THREAD
+from reap_ray.features.featurize import CPU_IMAGES_PER_THREAD
 
 
 @dataclass(frozen=True)

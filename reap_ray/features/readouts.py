@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cache
 
 import torch
@@ -11,7 +10,7 @@ from torch.nn import functional as F
 
 from reap_ray.backbones.encoder import Readable
 from reap_ray.common.draws import Draws
-from reap_ray.heads.blend import Part
+from reap_ray.features.parts import Features, Part
 
 # Saved classifiers and caches depend on every constant here. A change needs a new readout name.
 STAGES = 4
@@ -20,24 +19,6 @@ _ROOT_STEPS = 8
 _CENTRE_SPREAD = 0.25  # of the image's side
 _PRIORS = {"summary": 1.0, "mean": 2.0, "extremes": 4.0, "covariance": 4.0}
 _FINAL_PRIOR = 0.15
-
-
-@dataclass(frozen=True)
-class Features:
-    values: Tensor
-    """[images, width]: the parts, side by side."""
-    parts: tuple[Part, ...]
-
-    @classmethod
-    def whole(cls, values: Tensor) -> "Features":
-        return cls(values, (Part("final feature", values.shape[-1], 1.0),))
-
-    @property
-    def is_layered(self) -> bool:
-        return len(self.parts) > 1
-
-    def pieces(self) -> tuple[Tensor, ...]:
-        return self.values.split([part.width for part in self.parts], dim=-1)
 
 
 def read_cls(encoder: Readable, pixels: Tensor, registers: Tensor | None) -> Features:

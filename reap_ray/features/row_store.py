@@ -1,11 +1,11 @@
-"""Features and episode predictions, cached under keys of everything that decides them."""
+"""The files in which features and episodes' answers are cached."""
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -16,7 +16,7 @@ from reap_ray.common.errors import DamagedFileError, ReapError
 from reap_ray.common.guard import delete_tree
 from reap_ray.common.location import Location
 
-VERSION = 1
+VERSION = 2
 """Part of every key. Raise it when a change to the code changes what would be stored."""
 
 
@@ -93,6 +93,21 @@ class RowStore:
                 f"{self.folder} lost row {filled}, which has to be computed again."
             )
         return torch.from_numpy(np.concatenate(parts)[:count])
+
+
+Key = TypeVar("Key")
+Store = TypeVar("Store", bound=RowStore)
+
+
+def missing_by_rows(
+    stores: Mapping[Key, Store], count: int, shard_size: int
+) -> dict[range, dict[Key, Store]]:
+    """Each range with the stores that lack it, so that one piece of work can serve them all."""
+    by_rows: dict[range, dict[Key, Store]] = {}
+    for key, store in stores.items():
+        for rows in store.missing(count, shard_size):
+            by_rows.setdefault(rows, {})[key] = store
+    return by_rows
 
 
 def _width(column: pa.Array) -> int:

@@ -40,21 +40,12 @@ class Feed:
             job.finetune.augment,
             job.finetune.mirror,
         )
-        self._blocks = trunk_blocks(job.finetune, encoder.architecture)
+        self.trunk_blocks = trunk_blocks(job.finetune, encoder.architecture)
         self._device = encoder.device
         self._stages = 1 if job.eval.readout == "cls" else STAGES
         self._tokens: Recent[Tensor] = Recent(_TOKEN_BYTES, lambda tokens: tokens.nbytes)
-        self._precision = job.eval.precision
-        self.frozen = self.reader(encoder)
-
-    def reader(self, encoder: Encoder) -> Split:
-        """What reads this feed's inputs with `encoder`'s weights as they are now."""
-        rounded = at_precision(encoder, self._precision)
-        return Split(rounded, self._blocks, rounded.precision)
-
-    def learner(self, encoder: Encoder) -> Split:
-        """The same, for gradients."""
-        return Split(encoder, self._blocks, self._config.precision)
+        frozen = at_precision(encoder, job.eval.precision)
+        self._frozen = Split(frozen, self.trunk_blocks, frozen.precision)
 
     def training_view(self, position: int, step: int) -> View | int:
         if self._config.augment:
@@ -66,7 +57,7 @@ class Feed:
         for sights, tokens, pixels in prefetched(self._load, batches, self._threads):
             if pixels is not None:
                 pixels = pixels.to(self._device, non_blocking=True)
-                if not self._blocks:
+                if not self.trunk_blocks:
                     yield pixels
                     continue
                 self._add_tokens(tokens, [each for each in sights if each not in tokens], pixels)
@@ -85,7 +76,7 @@ class Feed:
         tokens |= self._cached(sights)  # the batches ahead of this one may have brought some
         if not (rows := [row for row, sight in enumerate(sights) if sight not in tokens]):
             return
-        made = self.frozen.trunk(torch.stack([pixels[row] for row in rows]), self._stages)
+        made = self._frozen.trunk(torch.stack([pixels[row] for row in rows]), self._stages)
         for row, own in zip(rows, made, strict=True):
             tokens[sights[row]] = own
             if isinstance(sights[row][1], View) or self._config.views:  # others never come again

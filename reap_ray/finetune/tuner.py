@@ -1,9 +1,10 @@
 """Fine-tuning on a support set: any of registers, a classifier and the backbone's weights."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from itertools import islice
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -16,38 +17,28 @@ from reap_ray.common.draws import Draws
 from reap_ray.common.errors import ReapError
 from reap_ray.common.progress import Progress
 from reap_ray.config.schema import Job
-from reap_ray.config.settings import Setting
+from reap_ray.config.target_stage import EvalConfig
 from reap_ray.data.image_set import ImageSet
-from reap_ray.episodes.sampling import Episodes
-from reap_ray.features.featurizer import read_views
-from reap_ray.features.readouts import READOUTS, Features
-from reap_ray.features.views import CENTRE, VIEWS, View
+from reap_ray.features.featurizer import Featurizer
+from reap_ray.features.parts import Features
+from reap_ray.features.readouts import READOUTS
+from reap_ray.features.views import CENTRE, View
 from reap_ray.finetune.augmentations import Sight
 from reap_ray.finetune.feed import Feed
 from reap_ray.finetune.losses import ClassifierLoss, MicroBatch, SupportLoss
 from reap_ray.finetune.registers import random_registers, start_registers
 from reap_ray.finetune.weights import check_tunable, trainable_copy
-from reap_ray.heads.blend import Blend
-from reap_ray.heads.interface import Task
-from reap_ray.heads.prototypes import Centred, NearestMean, Prototypes
+from reap_ray.heads.fit import Evidence, blend_of
+from reap_ray.heads.prototypes import Centred, NearestMean
 from reap_ray.heads.registry import load_head
 
+_FINAL_FEATURE = {"readout": "cls", "views": "centre"}
 
-@dataclass(frozen=True)
-class Tuned:
-    encoder: Encoder
-    registers: Tensor  # [E, count, width]; none are left of random ones
-    head: Prototypes | None = None
-    """The classifier, if the loss trained one."""
-    blend: Blend | None = None
-    """What the support chose before tuning, if the loss was measured under it."""
 
-    def blend_of(self, support: Features, labels: Tensor) -> Blend | None:
-        """For the tuned features. Chosen anew, it would favour the parts that learned them."""
-        values = support.values.unflatten(0, (len(self.registers), -1))
-        if self.blend:
-            return replace(self.blend, centre=values.mean(dim=1, keepdim=True))
-        return Blend.fit(values, labels, support.parts) if support.is_layered else None
+class Tuned(NamedTuple):
+    featurizer: Featurizer
+    evidence: Evidence
+    """The support under that featurizer, ready for `fit`."""
 
 
 class FineTuner:
@@ -55,41 +46,12 @@ class FineTuner:
 
     def __init__(self, encoder: Encoder, images: ImageSet, job: Job, threads: int = 1) -> None:
         check_tunable(job, encoder.architecture)
-        self._encoder, self._job, self._config = encoder.requires_grad_(False), job, job.finetune
-        self._feed, self._head = Feed(encoder, images, job, threads), load_head(job.eval)
-        self._means = self._head if isinstance(self._head, NearestMean) else Centred()
-        self._keeps_its_classifier = self._means is self._head and job.eval.readout == "cls"
-
-    def trained_head(self, tuned: Tuned) -> Prototypes | None:
-        """None if the job's head has yet to be fitted to the tuned features."""
-        return tuned.head if self._keeps_its_classifier else None
+        self._encoder, self.job, self._config = encoder.requires_grad_(False), job, job.finetune
+        self._feed, head = Feed(encoder, images, job, threads), load_head(job.eval)
+        self._means = head if isinstance(head, NearestMean) else Centred()
 
     def can_learn_from(self, labels: Tensor) -> bool:
         return self._config.loss == "classifier" or bool(labels.bincount().max() > 1)
-
-    def predict(self, episodes: Episodes, settings: list[Setting]) -> dict[Setting, Tensor]:
-        """Each setting's predicted ways, [E, queries], from one round of tuning."""
-        ways, labels = episodes.classes.shape[1], episodes.support_labels.to(self._encoder.device)
-        rows = torch.arange(episodes.indices.start, episodes.indices.stop)
-        tuned = self.tune(episodes.support, labels, ways, Draws.for_rows(rows, self._job.seed))
-        support, query = (
-            self.features(tuned.encoder, tuned.registers, part)
-            for part in (episodes.support, episodes.query)
-        )
-        task = Task(
-            support=support.values.unflatten(0, episodes.support.shape),
-            support_labels=labels,
-            query=query.values.unflatten(0, episodes.query.shape),
-            ways=ways,
-        )
-        if blend := tuned.blend_of(support, labels):
-            task = replace(task, support=blend(task.support), query=blend(task.query))
-        head, predictions = self.trained_head(tuned), {}
-        for setting in settings:
-            task = replace(task, transductive=setting.transductive)
-            scores = self._means.tuned_scores(task, head) if head else self._head.scores(task)
-            predictions[setting] = scores.argmax(dim=-1).cpu()
-        return predictions
 
     def tune(
         self,
@@ -100,45 +62,46 @@ class FineTuner:
         progress: Progress | None = None,
     ) -> Tuned:
         """`support` [E, n] indexes the images, and `labels` [n] is the same for each episode."""
-        config, job, frozen = self._config, self._job, self._feed.frozen
-        draws, labels = draws.to(self._encoder.device), labels.to(self._encoder.device)
+        config, job, encoder = self._config, self.job, self._encoder
+        draws, labels = draws.to(encoder.device), labels.to(encoder.device)
         pixels = self._feed.inputs(self._sights(support, [CENTRE]))
-        registers = start_registers(self._encoder, job, draws, pixels)
+        registers = start_registers(encoder, job, draws, pixels)
+
+        def seen(encoder: Encoder, reading: EvalConfig = job.eval) -> Tuned:
+            featurizer = Featurizer(encoder, reading, registers)
+            features = self.features(featurizer, support)
+            return Tuned(featurizer, Evidence(support=features, labels=labels, ways=ways))
+
         if not self.can_learn_from(labels):
-            return Tuned(self._encoder, registers)
-        tuned = Tuned(trainable_copy(self._encoder, config, job.seed), registers)
+            return seen(encoder)
         loss: ClassifierLoss | SupportLoss
+        blend = prototypes = None
         if config.loss == "classifier":
-            values = self._read(frozen, registers, support, "cls", [CENTRE]).values
-            head = self._means.fit(values.unflatten(0, support.shape), labels, ways)
-            tuned, loss = replace(tuned, head=head), ClassifierLoss(head, labels)
+            start = seen(encoder, job.eval.model_copy(update=_FINAL_FEATURE)).evidence
+            prototypes = self._means.fit(start.support.values, labels, ways)
+            loss = ClassifierLoss(prototypes, labels)
         else:
-            start = self.features(self._encoder, registers, support)
-            tuned = replace(tuned, blend=tuned.blend_of(start, labels))
-            values = start.values.unflatten(0, support.shape)
-            loss = SupportLoss(config.loss, values, labels, ways, tuned.blend, job.seed)
+            blend = blend_of(start := seen(encoder).evidence)
+            loss = SupportLoss(config.loss, start.support.values, labels, ways, blend, job.seed)
+        trained = trainable_copy(encoder, config, job.seed)
         with explain_out_of_memory(f"finetune.micro_batch_size (now {config.micro_batch_size})"):
-            self._optimise(tuned, loss, support, draws, progress)
-        fold_lora(tuned.encoder)
-        return tuned
+            self._optimise(trained, registers, loss, support, draws, progress)
+        fold_lora(trained)
+        featurizer, evidence = seen(trained)
+        return Tuned(featurizer, replace(evidence, blend=blend, prototypes=prototypes))
 
-    def features(self, encoder: Encoder, registers: Tensor, images: Tensor) -> Features:
-        """E * n rows for `images` [E, n], under the job's readout and views."""
-        config, reader = self._job.eval, self._feed.reader(encoder)
-        return self._read(reader, registers, images, config.readout, VIEWS[config.views])
-
-    @torch.no_grad()
-    def _read(
-        self, reader: Split, registers: Tensor, images: Tensor, readout: str, views: Sequence[View]
-    ) -> Features:
-        batches, by_image = [], registers.repeat_interleave(images.shape[1], dim=0)
-        extras = by_image.split(self._config.micro_batch_size)
+    def features(self, featurizer: Featurizer, images: Tensor) -> Features:
+        """[E, n, width] for `images` [E, n]. Unlike `featurize`, it reuses the feed's tokens."""
+        views, size = featurizer.views, self._config.micro_batch_size
+        episodes = self._on_device(torch.arange(len(images)).repeat_interleave(images.shape[1]))
         with explain_out_of_memory("finetune.micro_batch_size"):
             fed = self._feed.inputs(self._sights(images, views))
-            for inputs, extra in zip(fed, extras, strict=True):
-                by_view, own = inputs.chunk(len(views)), extra if extra.numel() else None
-                batches.append(read_views(reader, by_view, readout, own))
-        return Features(torch.cat([batch.values for batch in batches]), batches[0].parts)
+            batches = [
+                featurizer(inputs.chunk(len(views)), own, self._feed.trunk_blocks)
+                for inputs, own in zip(fed, episodes.split(size), strict=True)
+            ]
+        values = torch.cat([batch.values for batch in batches])
+        return Features(values.unflatten(0, images.shape), batches[0].parts)
 
     def _sights(self, images: Tensor, views: Sequence[View]) -> Iterator[list[Sight]]:
         for part in images.flatten().split(self._config.micro_batch_size):
@@ -146,23 +109,24 @@ class FineTuner:
 
     def _optimise(
         self,
-        tuned: Tuned,
+        encoder: Encoder,
+        registers: Tensor,
         loss: ClassifierLoss | SupportLoss,
         support: Tensor,
         draws: Draws,
         progress: Progress | None,
     ) -> None:
         config = self._config
-        weights: list[Tensor] = [p for p in tuned.encoder.parameters() if p.requires_grad]
+        weights: list[Tensor] = [p for p in encoder.parameters() if p.requires_grad]
         groups: list[tuple[list[Tensor], float]] = [
-            ([tuned.registers] if tuned.registers.numel() else [], config.register_lr),
-            ([tuned.head.means] if tuned.head else [], config.head_lr),
+            ([registers] if registers.numel() else [], config.register_lr),
+            ([loss.head.means] if isinstance(loss, ClassifierLoss) else [], config.head_lr),
             (weights, config.weights_lr),
         ]
         if not (trained := [each.requires_grad_() for tensors, _ in groups for each in tensors]):
             return
         optimizer = torch.optim.Adam([{"params": p, "lr": lr} for p, lr in groups], fused=True)
-        batches = self._micro_batches(tuned, support, draws)
+        batches = self._micro_batches(encoder, registers, support, draws)
         for step in range(config.steps):
             for positions in self._batches(support, step):
                 count = -(-len(support) * len(positions) // config.micro_batch_size)
@@ -179,13 +143,16 @@ class FineTuner:
         count, size = support.shape[1], self._config.batch_size
         if size is None or count <= size:
             return [torch.arange(count)]
-        keys = Draws.for_rows(torch.arange(count), self._job.seed, step).integers("order")
+        keys = Draws.for_rows(torch.arange(count), self.job.seed, step).integers("order")
         return keys.argsort().tensor_split(-(-count // size))
 
-    def _micro_batches(self, tuned: Tuned, support: Tensor, draws: Draws) -> Iterator[MicroBatch]:
+    def _micro_batches(
+        self, encoder: Encoder, registers: Tensor, support: Tensor, draws: Draws
+    ) -> Iterator[MicroBatch]:
         """Those of every update in turn, so that the feed keeps ahead from one to the next."""
-        config, learner = self._config, self._feed.learner(tuned.encoder)
-        read = READOUTS["cls" if config.loss == "classifier" else self._job.eval.readout]
+        config = self._config
+        learner = Split(encoder, self._feed.trunk_blocks, config.precision)
+        read = READOUTS["cls" if config.loss == "classifier" else self.job.eval.readout]
 
         def plan() -> Iterator[tuple[int, Tensor, bool]]:
             for step in range(config.steps):
@@ -199,9 +166,9 @@ class FineTuner:
                 extra = None
             elif config.register_kind == "random":
                 own = Draws(draws.keys[episodes] + positions)
-                extra = random_registers(self._encoder, self._job, own, f"step {step}")
+                extra = random_registers(self._encoder, self.job, own, f"step {step}")
             else:
-                extra = tuned.registers.index_select(0, episodes)
+                extra = registers.index_select(0, episodes)
             return read(learner, inputs, extra).values
 
         indices, view = support.tolist(), self._feed.training_view

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from reap_ray.features.parts import Part
 from reap_ray.heads.geometry import balancing_weights
 
 _STEPS, _RATE = 6, 0.3
@@ -15,16 +16,6 @@ _PENALTY = 0.1
 _MOST_IMAGES = 256
 _MOST_CLASSES = 32
 _LEAST_VARIANCE = 1e-8
-
-
-@dataclass(frozen=True)
-class Part:
-    """A run of a feature's channels."""
-
-    name: str
-    width: int
-    prior: float
-    """Its weight before the support set is seen."""
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,22 @@ from functools import partial
 
 from torch import Tensor
 
-from reap_ray.heads.interface import FittedHead, Head, Task
+from reap_ray.heads.interface import FittedHead, Head
+
+
+@dataclass(frozen=True, kw_only=True)
+class Task:
+    """E episodes as a head sees them. It returns scores [E, queries, ways]; the highest wins."""
+
+    support: Tensor
+    """[E, supports, width]"""
+    support_labels: Tensor
+    """[supports], from 0 to ways - 1, the same in each episode."""
+    query: Tensor
+    """[E, queries, width], in random order."""
+    ways: int
+    transductive: bool = False
+    """Whether a query's scores may depend on the other queries."""
 
 
 @dataclass(frozen=True)

@@ -4,29 +4,12 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, fields
 from typing import ClassVar
 
-import torch
 from torch import Tensor
 
-from reap_ray.common.errors import InputError
 from reap_ray.config.fields import Section
 
 LOGIT_SCALE = 10.0
 """Turns scores between unit vectors into logits."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class Task:
-    """E episodes as a head sees them. It returns scores [E, queries, ways]; the highest wins."""
-
-    support: Tensor
-    """[E, supports, width]"""
-    support_labels: Tensor
-    """[supports], from 0 to ways - 1, the same in each episode."""
-    query: Tensor
-    """[E, queries, width], in random order."""
-    ways: int
-    transductive: bool = False
-    """Whether a query's scores may depend on the other queries."""
 
 
 @dataclass(frozen=True)
@@ -60,14 +43,3 @@ class Head(Section, ABC):
 
     def restore(self, tensors: dict[str, Tensor]) -> FittedHead:
         raise NotImplementedError(f"{type(self).__name__} cannot be saved in a classifier.")
-
-    def scores(self, task: Task) -> Tensor:
-        """[E, queries, ways]. A head may use autograd, whatever the caller's mode."""
-        unlabelled = task.query if task.transductive else None
-        with torch.enable_grad():
-            fitted = self.fit(task.support, task.support_labels, task.ways, unlabelled)
-            scores = fitted.logits(task.query)
-        expected = (*task.query.shape[:2], task.ways)
-        if not isinstance(scores, Tensor) or scores.shape != expected:
-            raise InputError(f"Your eval.head must return scores of shape {list(expected)}.")
-        return scores.detach()

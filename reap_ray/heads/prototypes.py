@@ -10,7 +10,7 @@ from torch.nn import functional as F
 
 from reap_ray.config.fields import Auto
 from reap_ray.heads.geometry import class_means, class_shares, lengths, unit
-from reap_ray.heads.interface import LOGIT_SCALE, FittedHead, Head, Task
+from reap_ray.heads.interface import LOGIT_SCALE, FittedHead, Head
 
 _REFINE_SCALE = 40.0
 _REFINE_THRESHOLD = 0.225
@@ -69,15 +69,16 @@ class NearestMean(Head):
     def restore(self, tensors: dict[str, Tensor]) -> Prototypes:
         return Prototypes(self.centred, **tensors)
 
-    def tuned_scores(self, task: Task, tuned: Prototypes) -> Tensor:
-        """As `scores`, but keeping what fine-tuning taught `tuned` beyond the class means."""
-        if not task.transductive:
-            return tuned.logits(task.query)
-        labels, ways = task.support_labels, task.ways
-        learned = tuned.means - class_means(tuned.project(task.support), labels, ways)
-        fitted = self._means(task.support, labels, ways, task.query)
-        fitted = replace(fitted, means=fitted.means + learned)
-        return self._refined(fitted, labels, task.query).logits(task.query)
+    def refit(
+        self, tuned: Prototypes, support: Tensor, labels: Tensor, unlabelled: Tensor | None
+    ) -> Prototypes:
+        """As `fit`, but keeping what fine-tuning taught `tuned` beyond the class means."""
+        if unlabelled is None:
+            return tuned
+        ways = tuned.means.shape[1]
+        learned = tuned.means - class_means(tuned.project(support), labels, ways)
+        fitted = self._means(support, labels, ways, unlabelled)
+        return self._refined(replace(fitted, means=fitted.means + learned), labels, unlabelled)
 
     def _means(
         self, support: Tensor, labels: Tensor, ways: int, around: Tensor | None

@@ -21,11 +21,11 @@ class _BothStages(InProcess):
     def train(self, assignment: Assignment) -> None:
         assignment.work(Group(torch.device(self.device)))
 
-    def label(self, work: Labelling, parts: Sequence[Portion]) -> Iterator[Portion]:
+    def label(self, work: Labelling, portions: Sequence[Portion]) -> Iterator[Portion]:
         labeller = Labeller(work, self.device)
-        for part in parts:
-            labeller.label(part)
-            yield part
+        for portion in portions:
+            labeller.label(portion)
+            yield portion
 
 
 class ThisProcess:

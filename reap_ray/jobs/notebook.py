@@ -13,6 +13,7 @@ from reap_ray.episodes.checks import check_head
 from reap_ray.episodes.scoring import WeightsOnSet, score
 from reap_ray.episodes.shards import InProcess
 from reap_ray.jobs.inputs import InputLoader
+from reap_ray.runs.cleaning import trim_storage
 
 PathLike = str | os.PathLike[str]
 _FIRST_COLUMNS = ["target", "shots", "setting", "accuracy", "ci95"]
@@ -50,5 +51,6 @@ def evaluate(
         for outcomes in score(job, wanted, executor)
         for outcome in outcomes
     ]
+    trim_storage(job, holds_lock=False)
     columns = list(dict.fromkeys([*_FIRST_COLUMNS, *(key for row in rows for key in row)]))
     return pd.DataFrame(rows, columns=columns)

@@ -1,22 +1,31 @@
 """What a storage can do without."""
 
+import posixpath
+import re
+import time
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from enum import StrEnum
 
+from pyarrow.fs import FileSelector
+
 from reap_ray.common.errors import InputError
 from reap_ray.common.guard import OwnFiles, delete_tree
-from reap_ray.common.location import Location, shard_cache_folder
+from reap_ray.common.location import Location, shard_cache_folder, user_cache
+from reap_ray.config.schema import Job
 from reap_ray.runs.folder import RunFolder
 from reap_ray.runs.glance import is_moved_aside, runs_in
 from reap_ray.runs.locking import exclusive, is_live, live_names
 
 _KEY = "[0-9a-f]{32}"
+_ROWS = r"(\d{9}-\d{9}|parts|weights)\.parquet"
+_SPARED_SECONDS = 24 * 3600
 # A storage may be a home folder, whose .cache other programs use too.
 _CACHE_FOLDERS = ("features", "episodes", "scans", "unpacked", "demo")
 _CACHE_ENTRIES = (
-    rf"(features|episodes)/{_KEY}/(\d{{9}}-\d{{9}}|parts|weights)\.parquet"
+    rf"(features|episodes)/{_KEY}/{_ROWS}"
     rf"|scans/{_KEY}\.parquet"
     rf"|unpacked/{_KEY}/((index|reap-shard-\d+)\.parquet|\.checksums\.json)"
     r"|demo/(shapes|shapes-val|digits)/([\w-]+/\d{4}\.png|\.checksums\.json)"
@@ -60,6 +69,10 @@ def freeable(storage: Location) -> Iterator[Freeable]:
     if cache.sizes() and not live_names(storage):
         lost = "Scans, features and episodes are computed again when a job needs them."
         yield Freeable(Clutter.CACHES, ".cache", [cache], lost)
+    own = OwnFiles(user_cache(), f"features/{_KEY}/{_ROWS}", within=["features"])
+    if own.folder != cache.folder and own.sizes():
+        lost = "`reap adapt` runs the backbone again on images that it has seen."
+        yield Freeable(Clutter.CACHES, str(own.folder / "features"), [own], lost)
     shards = OwnFiles(shard_cache_folder(), r"[^/]+\.reap-shard")
     if shards.sizes() and not live_names(storage):
         lost = "This machine fetches the shards of remote packs again when a job needs them."
@@ -72,6 +85,30 @@ def freeable(storage: Location) -> Iterator[Freeable]:
         elif files := [each.checkpoint_files for each in (run, *run.trials()) if _is_spent(each)]:
             lost = "It can no longer be extended: more epochs would train from the start."
             yield Freeable(Clutter.CHECKPOINTS, name, files, lost, run)
+
+
+def trim_features(cache: Location, limit_gb: float, spare_recent: bool = False) -> None:
+    """Deletes the sets of features that were used longest ago, until the rest fit."""
+    folder, sizes, used = cache / "features", Counter[str](), defaultdict[str, float](float)
+    with suppress(OSError):  # the work is done, and the next command tries again
+        for file in folder.ask_about(FileSelector(folder.path, True, recursive=True)):
+            inner = posixpath.relpath(file.path, folder.path)
+            if found := re.fullmatch(f"({_KEY})/{_ROWS}", inner):
+                sizes[found[1]] += file.size
+                used[found[1]] = max(used[found[1]], (file.mtime_ns or 0) / 1e9)
+        excess = sizes.total() - limit_gb * 1e9
+        for key in sorted(used, key=used.__getitem__):
+            if excess <= 0 or (spare_recent and time.time() - used[key] < _SPARED_SECONDS):
+                break
+            OwnFiles(folder / key, _ROWS).delete()
+            excess -= sizes[key]
+
+
+def trim_storage(job: Job, holds_lock: bool = True) -> None:
+    """After a job's work. Another job that is live may need what was used in the last day."""
+    storage = Location.of(job.storage)
+    others = set(live_names(storage)) - ({job.name} if holds_lock else set())
+    trim_features(storage / ".cache", job.eval.cache_gb, spare_recent=bool(others))
 
 
 def _is_spent(run: RunFolder) -> bool:

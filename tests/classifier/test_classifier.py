@@ -10,7 +10,7 @@ import torch
 from PIL import Image
 
 from reap_ray import Classifier, InputError, adapt, load_encoder, open_images
-from reap_ray.classifier.building.adaptation import adaptation_job
+from reap_ray.classifier.building.recipe import adaptation_job
 from reap_ray.config.loading import load_job
 from reap_ray.data.loading.batches import load_crops
 from reap_ray.heads.prototypes import Centred
@@ -83,17 +83,16 @@ def test_the_defaults_are_those_of_the_accurate_job(world, weights):
 
 
 @pytest.mark.parametrize(
-    ("own", "base"),
+    "own",
     [
-        ({}, "accurate"),
-        ({"steps": 3, "adapter_lr": 1e-3}, "accurate"),
-        ({"trains": "all", "backbone_lr": 1e-5}, "accurate"),
-        ({"steps": 3, "backbone_lr": 1e-5}, "evaluate"),
-        ({"registers": 0}, "evaluate"),
+        {},
+        {"steps": 3, "adapter_lr": 1e-3},
+        {"trains": "all", "backbone_lr": 1e-5},
+        {"registers": 2},
     ],
 )
-def test_fine_tuning_is_the_accurate_jobs_unless_the_papers_is_adjusted(own, base):
-    expected = load_job(base).finetune.model_dump() | own | {"mirror": False}
+def test_fine_tuning_is_the_accurate_jobs_whichever_keys_adjust_it(own):
+    expected = load_job("accurate").finetune.model_dump() | own | {"mirror": False}
     for settings in ({"finetune": own}, {f"finetune.{key}": own[key] for key in own}):
         job = adaptation_job(settings.items(), "any", finetune=True)
         assert job.finetune.model_dump() == expected
@@ -121,7 +120,7 @@ def test_every_family_of_backbones_adapts(tmp_path, family):
             adapt(support, weights, finetune=True, settings=settings)
         whole = settings | {"finetune.trains": "all", "finetune.blocks": None}
         made.append(adapt(support, weights, finetune=True, folds=0, settings=whole))
-        settings["finetune.registers"] = 0
+        settings |= {"eval.head": "centred", "finetune.registers": 0}  # the paper's recipe
     made.append(adapt(support, weights, finetune=True, folds=0, settings=settings))
     for number, classifier in enumerate(made):
         classifier.save(tmp_path / str(number))

@@ -7,14 +7,15 @@ import pytest
 import torch
 from scipy.stats import binomtest
 
-from reap_ray.classifier.building.assembly import Assembly, plan_folds
+from reap_ray.classifier.building import fitting
 from reap_ray.classifier.building.candidates import rank
+from reap_ray.classifier.judging.folds import Folds
 from reap_ray.classifier.judging.intervals import balanced, wilson
 from reap_ray.classifier.judging.scorecard import calibration_error
 from reap_ray.classifier.support import Pool, Support
 from reap_ray.config.loading import with_values
 from reap_ray.config.schema import Job
-from reap_ray.features.readouts import Features
+from reap_ray.features.parts import Features
 
 JOB = with_values(Job(), {"eval.head": "ridge"})
 WIDTH = 40
@@ -31,9 +32,9 @@ def support_of(values, labels):
 
 
 def build(support):
-    encoder = SimpleNamespace(device=torch.device("cpu"))
-    assembly = Assembly(encoder=encoder, weights="", fingerprint="", job=JOB, pixels=None, folds=3)
-    return assembly.frozen(support)
+    featurizer = SimpleNamespace(encoder=SimpleNamespace(device=torch.device("cpu")))
+    images = SimpleNamespace(pixels=None)
+    return fitting.build(fitting.Start(featurizer, "", ""), images, support, JOB, 3)
 
 
 def accuracy_of(built, values, labels):
@@ -61,7 +62,7 @@ def test_the_balanced_interval_covers_where_a_small_class_is_the_hard_one():
 @pytest.mark.parametrize("counts", [[3] * 4, [1, 2, 9], [2, 300], [5] * 1000])
 def test_each_round_holds_every_image_out_once_and_empties_no_class(counts):
     labels = torch.repeat_interleave(torch.tensor(counts))
-    folds = plan_folds(support_of(labels, labels), JOB, 3)
+    folds = Folds.plan(support_of(labels, labels), JOB, 3)
     splits = list(folds.splits())
     for kept, held in splits:
         assert sorted([*kept.tolist(), *held.tolist()]) == list(range(len(labels)))
@@ -86,7 +87,7 @@ def test_the_estimate_sheds_most_of_the_folds_bias_and_its_interval_covers():
         built = build(support_of(*cloud([2] * 6, gap=3.5)))
         truth, held_out = accuracy_of(built, *test), built.classifier.details["held_out"]
         errors.append(held_out["accuracy"] - truth)
-        uncorrected.append(100 * built.trial.right.mean() - truth)
+        uncorrected.append(100 * built.held_out.right.mean() - truth)
         covered.append(held_out["interval"][0] <= truth <= held_out["interval"][1])
     assert np.mean(uncorrected) < -10 and abs(np.mean(errors)) < -np.mean(uncorrected) / 2
     assert np.mean(covered) >= 0.9
@@ -119,7 +120,7 @@ def test_a_comparison_tells_only_what_the_images_can():
         "good": values,
         "blurred": values + 0.3 * torch.randn_like(values),
     }
-    ranked = rank({name: build(support_of(v, labels)).trial for name, v in candidates.items()})
+    ranked = rank({name: build(support_of(v, labels)).held_out for name, v in candidates.items()})
     assert list(ranked) == ["good", "blurred", "noise"]
     assert ranked["blurred"]["behind"] < ranked["blurred"]["margin"]
     assert ranked["noise"]["behind"] > ranked["noise"]["margin"]

@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 from PIL import Image, ImageEnhance
 
 from reap_ray import Classifier, InputError, adapt, open_images
+from reap_ray.classifier.building.recipe import adaptation_job
 from reap_ray.classifier.judging.folds import Folds
 from reap_ray.classifier.support import Support
 from tests.cli.test_commands import invoke
@@ -172,7 +173,8 @@ def test_no_fold_splits_a_group_or_empties_a_class(images, tunes):
     keys = [(str(label), f"{n:02}") for n, (label, _) in enumerate(sorted(images))]
     ties = {f"{n:02}": [f"group {group}"] for n, (_, group) in enumerate(sorted(images))}
     support = Support(keys, ties=ties)
-    if folds := Folds.plan(support, 2, tunes=tunes, is_cheap=False):
+    job = adaptation_job([], "any", finetune=tunes)
+    if folds := Folds.plan(support, job, 2):
         for kept, held in folds.splits():
             assert not torch.isin(support.groups[held], support.groups[kept]).any()
             assert len(support.labels[kept].unique()) == len(support.counts)

@@ -7,6 +7,7 @@ from PIL import Image
 
 from reap_ray import InputError, adapt
 from reap_ray.classifier.exporting import onnx_export
+from reap_ray.features.views import VIEWS
 from tests.support import ROOT, picture
 
 
@@ -50,7 +51,7 @@ def test_what_cannot_be_exported_is_refused_and_leaves_no_file(classifier, tmp_p
 def test_every_view_has_its_turn():
     square = picture(1, 0)
     pixels = onnx_export.stack_views([[square]])[0]
-    for view in {view for views in onnx_export.VIEWS.values() for view in views}:
+    for view in {view for views in VIEWS.values() for view in views}:
         turned = onnx_export._TURNS[view.transpose](pixels)[0].permute(1, 2, 0).numpy()
         expected = square if view.transpose is None else square.transpose(view.transpose)
         assert Image.fromarray(turned).tobytes() == expected.tobytes()

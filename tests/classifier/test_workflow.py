@@ -13,7 +13,7 @@ from sklearn import metrics
 from typer.testing import CliRunner
 
 from reap_ray import Classifier, InputError, adapt
-from reap_ray.classifier.building import embedding
+from reap_ray.classifier.building import pool as pools
 from reap_ray.cli import app
 from tests.support import ROOT, backbone_of, picture, tiny_vit, write, write_classes
 
@@ -52,7 +52,7 @@ def here(tmp_path, monkeypatch):
 @pytest.fixture
 def warnings(monkeypatch):
     said = []
-    monkeypatch.setattr(embedding.log, "warning", said.append)
+    monkeypatch.setattr(pools.log, "warning", said.append)
     return said
 
 
@@ -161,7 +161,7 @@ def test_earlier_classifiers_score_and_explain_what_they_lack(folder):
     card = classifier.score(write_unseen(Path("test"), dict.fromkeys(classifier.classes, 1), 2))
     assert card.accuracy == pytest.approx(100 / len(classifier.classes))
     assert card.support_images is None and "no record" in card.warnings[0]
-    with pytest.raises(InputError, match="earlier release"):
+    with pytest.raises(InputError, match=r"cannot tell unknown images.*Make it again"):
         classifier.predict(NEW, unknown=True)
     with pytest.raises(InputError, match="all the images together"):
         adapt("test", add_to=folder)
@@ -232,7 +232,7 @@ def test_a_pool_changes_the_classifier_which_still_labels_each_image_alone(
     assert Classifier.load("c").probabilities(NEW[5])[0] == pytest.approx(together[5], abs=1e-4)
     later = adapt(support, add_to=made, unlabelled=pool)
     assert later.probabilities(NEW) == pytest.approx(together, abs=1e-3)
-    monkeypatch.setattr(embedding, "LARGEST_POOL", 5)
+    monkeypatch.setattr(pools, "LARGEST_POOL", 5)
     assert adapt(support, weights, unlabelled=pool / "a").details["unlabelled"] == 5
     for options, message in (
         ({"unlabelled": pool, "finetune": True}, "Only a frozen"),

@@ -13,10 +13,11 @@ from reap_ray.config.target_stage import EvalConfig
 from reap_ray.episodes.files import class_summary, episode_table
 from reap_ray.episodes.frozen import predict_frozen
 from reap_ray.episodes.sampling import EpisodeSpec, sample_episodes
-from reap_ray.features.readouts import Features
+from reap_ray.features.parts import Features
 from reap_ray.features.row_store import RowStore
 from reap_ray.heads.registry import load_head
 from reap_ray.runs.statistics import estimate
+from tests.support import scores_of
 
 SPEC = EpisodeSpec(seed=0, ways=3, shots=2, queries=4)
 
@@ -117,14 +118,15 @@ def test_only_transductive_scores_depend_on_the_other_queries(transductive):
     support, query = torch.randn(1, 6, 8), torch.randn(1, 9, 8)
     head = load_head(EvalConfig(refine_rounds="auto"))
     whole, few = (
-        head.scores(
+        scores_of(
+            head,
             Task(
                 support=support,
                 support_labels=torch.arange(6) // 2,
                 query=q,
                 ways=3,
                 transductive=transductive,
-            )
+            ),
         )
         for q in (query, query[:, :3])
     )

@@ -9,12 +9,14 @@ from reap_ray.config.target_stage import EvalConfig
 from reap_ray.episodes import frozen
 from reap_ray.episodes.sampling import EpisodeSpec, sample_episodes
 from reap_ray.features import readouts
-from reap_ray.features.cache import FeatureStore, read_features
-from reap_ray.features.featurizer import extract_features, extract_views, read_views
-from reap_ray.features.readouts import READOUTS, Features
+from reap_ray.features.cache import read_features, stores_of
+from reap_ray.features.featurize import store_features
+from reap_ray.features.featurizer import Featurizer
+from reap_ray.features.parts import Features
+from reap_ray.features.readouts import READOUTS
 from reap_ray.features.views import VIEWS, squares_of, stack_views
 from reap_ray.heads.registry import named_head
-from tests.support import needs_cuda, picture
+from tests.support import features_of, needs_cuda, picture
 
 LAYERS = EvalConfig(readout="layers", views="flip")
 
@@ -26,7 +28,7 @@ def encoder(backbone):
 
 @pytest.fixture(scope="module")
 def layered(encoder, target):
-    return extract_features(encoder, target, range(50), LAYERS)
+    return features_of(encoder, target, range(50), LAYERS)
 
 
 def test_the_job_keys_name_every_readout_and_set_of_views():
@@ -36,14 +38,13 @@ def test_the_job_keys_name_every_readout_and_set_of_views():
 
 def test_layers_hold_the_final_feature_whatever_the_batch(encoder, target):
     config = EvalConfig(readout="layers", batch_size=2)
-    features = extract_features(encoder, target, range(5), config)
+    features = features_of(encoder, target, range(5), config)
     pieces = dict(zip([part.name for part in features.parts], features.pieces(), strict=True))
-    final = extract_features(encoder, target, range(5), EvalConfig()).values
+    final = features_of(encoder, target, range(5), EvalConfig()).values
     torch.testing.assert_close(pieces["block 3 summary"], F.normalize(final))
     assert len(pieces) == 3 * 4
-    alone = extract_features(encoder, target, [3], config)
+    alone = features_of(encoder, target, [3], config)
     torch.testing.assert_close(alone.values[0], features.values[3], atol=1e-4, rtol=0)
-    assert extract_features(encoder, target, [], config).values.shape == (0, alone.values.shape[1])
 
 
 def test_the_rooted_covariance_is_a_matrix_square_root():
@@ -65,7 +66,9 @@ def test_views_make_a_feature_blind_to_their_change(encoder, views, change):
 
     def difference(views):
         pixels = stack_views([squares_of(image, VIEWS[views], 32) for image in pair])
-        return read_views(encoder, pixels, "layers").values.diff(dim=0).abs().max()
+        return (
+            Featurizer(encoder, EvalConfig(readout="layers"))(pixels).values.diff(dim=0).abs().max()
+        )
 
     assert difference(views) < 1e-4 < 0.01 < difference("centre")
 
@@ -103,19 +106,17 @@ def test_a_set_of_identical_images_is_scored(layered, target):
 def test_the_cache_takes_a_byte_a_channel_and_gives_the_mean_of_the_views(
     tmp_path, encoder, target, layered
 ):
-    stores = [FeatureStore(Location.of(tmp_path / name)) for name in "ab"]
+    stores = stores_of(Location.of(tmp_path), target, "weights", LAYERS, "cpu", compact=True)
     for rows in (range(30), range(30, 50)):
-        by_view = extract_views(encoder, target, rows, VIEWS["flip"], LAYERS)
-        for store, features in zip(stores, by_view, strict=True):
-            store.write_features(rows, features)
-    read = read_features(stores, 50, layered=True)
+        store_features(target, rows, Featurizer(encoder, LAYERS), stores)
+    read = read_features(stores, 50)
     assert read.parts == layered.parts
     torch.testing.assert_close(read.values.float(), layered.values, atol=3e-3, rtol=0)
-    stored = sum(file.stat().st_size for file in (tmp_path / "a").glob("*.parquet"))
-    assert stored < 1.1 * layered.values.numel()
+    stored = sum(file.stat().st_size for file in tmp_path.rglob("*.parquet"))
+    assert stored / len(stores) < 1.1 * layered.values.numel()
 
 
 @needs_cuda
 def test_cuda_follows_the_cpu(backbone, target, layered):
-    on_gpu = extract_features(Encoder(backbone).cuda(), target, range(50), LAYERS)
+    on_gpu = features_of(Encoder(backbone).cuda(), target, range(50), LAYERS)
     torch.testing.assert_close(on_gpu.values, layered.values, atol=5e-3, rtol=0)

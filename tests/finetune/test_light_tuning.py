@@ -18,15 +18,16 @@ from reap_ray.config.unused_keys import unused_key_warnings
 from reap_ray.data.image_set import ImageSet
 from reap_ray.episodes.frozen import predict_frozen
 from reap_ray.episodes.sampling import EpisodeSpec, sample_episodes
-from reap_ray.features.featurizer import extract_features
+from reap_ray.episodes.tuned import predict_tuned
 from reap_ray.features.readouts import READOUTS, STAGES
 from reap_ray.finetune import augmentations, feed, losses
 from reap_ray.finetune.tuner import FineTuner
+from reap_ray.heads.fit import blend_of
 from reap_ray.heads.geometry import centre_of, directions
 from reap_ray.heads.ridge import Ridge
 from tests.backbones.test_encoder import IMAGES
 from tests.backbones.test_families import close, load, timm_folder
-from tests.support import needs_cuda, same_tensors
+from tests.support import features_of, needs_cuda, same_tensors
 
 BEST = with_values(load_job("accurate"), {"finetune.blocks": 2, "finetune.steps": 2})
 SUPPORT = torch.tensor([[0, 1, 2, 3, 10, 11, 12, 13, 20, 21, 22, 23]])
@@ -45,7 +46,7 @@ def tune(tuner, support=SUPPORT):
 
 
 def weights(tuned):
-    return tuned.encoder.vit.state_dict()
+    return tuned.featurizer.encoder.vit.state_dict()
 
 
 @pytest.mark.parametrize("kind", ["plain", "dinov3", "siglip", "distilled"])
@@ -87,8 +88,8 @@ def test_with_nothing_to_learn_it_is_the_frozen_result(tuner, backbone, target, 
     episodes = sample_episodes(
         target, EpisodeSpec(seed=0, ways=3, shots=shots, queries=4), range(3)
     )
-    features = extract_features(Encoder(backbone), target, range(50), BEST.eval)
-    tuned = tuner(**keys).predict(episodes, [Setting.FINETUNE])[Setting.FINETUNE]
+    features = features_of(Encoder(backbone), target, range(50), BEST.eval)
+    tuned = predict_tuned(tuner(**keys), episodes, [Setting.FINETUNE])[Setting.FINETUNE]
     assert torch.equal(tuned, predict_frozen(features, episodes, Ridge(), transductive=False))
 
 
@@ -110,8 +111,7 @@ def test_batches_with_few_companions_still_lower_the_loss(tuner, monkeypatch, lo
     def after(steps):
         used = tuner(loss=loss, steps=steps, batch_size=5, adapter_lr=5e-3)
         tuned = tune(used)
-        features = used.features(tuned.encoder, tuned.registers, SUPPORT)
-        points = tuned.blend_of(features, LABELS)(features.values[None])
+        points = blend_of(tuned.evidence)(tuned.evidence.support.values)
         logits = losses.SUPPORT_LOSSES[loss](
             directions(points, centre_of(points)), F.one_hot(LABELS).float()
         )
@@ -130,8 +130,12 @@ def test_micro_batches_and_full_caches_change_no_result(tuner, monkeypatch):
 def test_episodes_tuned_together_learn_their_own_registers(tuner):
     keys = {"adapter_lr": 0, "registers": 2, "batch_size": 6, "micro_batch_size": 5}
     alone, together = tune(tuner(**keys)), tune(tuner(**keys), torch.cat([SUPPORT, SUPPORT + 4]))
-    torch.testing.assert_close(together.registers[:1], alone.registers, atol=1e-4, rtol=0)
-    assert not torch.allclose(alone.registers, tune(tuner(**keys, steps=0)).registers, atol=1e-3)
+    torch.testing.assert_close(
+        together.featurizer.registers[:1], alone.featurizer.registers, atol=1e-4, rtol=0
+    )
+    assert not torch.allclose(
+        alone.featurizer.registers, tune(tuner(**keys, steps=0)).featurizer.registers, atol=1e-3
+    )
 
 
 @pytest.mark.parametrize(("keys", "views"), [({}, 2), ({"augment": True, "views": 3}, 5)])
@@ -146,8 +150,7 @@ def test_each_image_is_decoded_and_each_view_meets_the_trunk_once(tuner, monkeyp
 def test_bfloat16_follows_float32(backbone, target):
     def features(precision):
         job = with_values(BEST, {"finetune.precision": precision, "eval.precision": precision})
-        tuned = tune(tuner := FineTuner(Encoder(backbone), target, job))
-        return tuner.features(tuned.encoder, tuned.registers, SUPPORT).values
+        return tune(FineTuner(Encoder(backbone), target, job)).evidence.support.values[0]
 
     assert 0.99 < F.cosine_similarity(features("bfloat16"), features("float32")).min() < 1
 

@@ -1,7 +1,8 @@
 import pytest
 import torch
 
-from reap_ray.heads.blend import Blend, Part, deciding_images
+from reap_ray.features.parts import Part
+from reap_ray.heads.blend import Blend, deciding_images
 
 WIDTH = 300  # as in real parts, more than the images that choose the weights
 PARTS = [Part("signal", WIDTH, 1.0), Part("noise", WIDTH, 1.0), Part("dead", 4, 1.0)]

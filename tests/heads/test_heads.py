@@ -8,6 +8,7 @@ from torch.nn import functional as F
 from reap_ray import InputError, Task
 from reap_ray.heads.interface import LOGIT_SCALE
 from reap_ray.heads.registry import HEADS, named_head
+from tests.support import scores_of
 
 NEW_HEADS = ["ridge", "logistic", "alpha-tim", "laplacian-shot"]
 
@@ -32,13 +33,13 @@ def centred(task, episode):
 
 
 def accuracy(name, task, truth, **arguments):
-    return (named_head(name, arguments).scores(task).argmax(dim=-1) == truth).float().mean()
+    return (scores_of(named_head(name, arguments), task).argmax(dim=-1) == truth).float().mean()
 
 
 @pytest.mark.parametrize("shots", [1, 5, 40], ids=["one shot", "dual", "primal"])
 def test_ridge_equals_scikit_learn(shots):
     task, _ = clusters([shots] * 4)
-    ours = named_head("ridge", {"penalty": 0.3}).scores(task) / LOGIT_SCALE
+    ours = scores_of(named_head("ridge", {"penalty": 0.3}), task) / LOGIT_SCALE
     for episode in range(2):
         support, query = centred(task, episode)
         theirs = linear_model.Ridge(alpha=0.3).fit(support, F.one_hot(task.support_labels))
@@ -48,7 +49,7 @@ def test_ridge_equals_scikit_learn(shots):
 @pytest.mark.parametrize("shots", [[1] * 5, [5] * 5, [1, 9, 60]])
 def test_logistic_equals_scikit_learn(shots):
     task, _ = clusters(shots, noise=2)
-    ours = named_head("logistic", {"penalty": 0.05}).scores(task).softmax(dim=-1)
+    ours = scores_of(named_head("logistic", {"penalty": 0.05}), task).softmax(dim=-1)
     for episode in range(2):
         support, query = (part.double() for part in centred(task, episode))
         theirs = linear_model.LogisticRegression(C=20, class_weight="balanced", tol=1e-9)
@@ -60,7 +61,7 @@ def test_logistic_equals_scikit_learn(shots):
 def test_laplacian_shot_equals_easyfsl(shots):
     methods = pytest.importorskip("easyfsl.methods")
     task, _ = clusters([shots] * 5, queries=15, noise=2)
-    ours = named_head("laplacian-shot", {}).scores(replace(task, transductive=True))
+    ours = scores_of(named_head("laplacian-shot", {}), replace(task, transductive=True))
     for episode in range(2):
         support, query = centred(task, episode)
         theirs = methods.LaplacianShot()
@@ -77,14 +78,16 @@ def test_episodes_share_nothing_and_axes_do_not_matter(name, transductive):
     head = named_head(name, {})
     assert head.geometric
     with torch.no_grad():
-        torch.testing.assert_close(head.scores(alone), head.scores(task)[1:2], atol=2e-3, rtol=0)
+        torch.testing.assert_close(
+            scores_of(head, alone), scores_of(head, task)[1:2], atol=2e-3, rtol=0
+        )
 
 
 @pytest.mark.parametrize("name", HEADS)
 def test_without_unlabelled_images_a_head_is_storable_and_labels_each_image_alone(name):
     task, head = clusters([3] * 4)[0], named_head(name, {})
     restored = head.restore(head.fit(task.support, task.support_labels, 4).tensors())
-    torch.testing.assert_close(restored.logits(task.query[:, :2]), head.scores(task)[:, :2])
+    torch.testing.assert_close(restored.logits(task.query[:, :2]), scores_of(head, task)[:, :2])
 
 
 @pytest.mark.parametrize("transductive", [False, True])
@@ -101,7 +104,7 @@ def test_any_number_of_classes_and_shots(name, shots, transductive):
 
 def test_ridge_does_not_let_large_classes_take_the_small_ones_images():
     task, truth = clusters([1, 1, 30, 30], queries=50, width=256, noise=2.5, episodes=8)
-    called = named_head("ridge", {}).scores(task).argmax(dim=-1)
+    called = scores_of(named_head("ridge", {}), task).argmax(dim=-1)
     support, query = centred(task, 0)
     plain = linear_model.RidgeClassifier(0.1).fit(support, task.support_labels).predict(query)
     assert (plain[:100] == truth[:100].numpy()).mean() < 0.3
@@ -127,7 +130,7 @@ def test_identical_images_give_finite_scores(name, transductive):
         ways=2,
         transductive=transductive,
     )
-    assert named_head(name, {}).scores(task).isfinite().all()
+    assert scores_of(named_head(name, {}), task).isfinite().all()
 
 
 @pytest.mark.parametrize("name", ["Descended", "descended"])
@@ -156,4 +159,4 @@ def test_a_wrong_name_or_argument_is_explained(name, arguments, message):
 
 def test_scores_of_the_wrong_shape_are_refused():
     with pytest.raises(InputError, match=r"shape \[2, 12, 2\]"):
-        named_head("tests.plugins:wrong_shape", {}).scores(clusters([1, 1])[0])
+        scores_of(named_head("tests.plugins:wrong_shape", {}), clusters([1, 1])[0])

@@ -9,9 +9,8 @@ from reap_ray.backbones.encoder import Encoder
 from reap_ray.backbones.rounding import at_precision
 from reap_ray.common.precision import AUTO_VARIABLE, cpu_gains_from_bfloat16, fastest_precision
 from reap_ray.config.target_stage import EvalConfig
-from reap_ray.features.featurizer import extract_features
 from reap_ray.jobs.in_process import ThisProcess
-from tests.support import same_tensors
+from tests.support import features_of, same_tensors
 
 BFLOAT16 = {"training": "bfloat16", "features": "bfloat16"}
 
@@ -53,14 +52,13 @@ def test_a_wrong_variable_is_named(monkeypatch):
 
 @pytest.mark.parametrize("readout", ["cls", "layers"])
 def test_rounded_features_are_close_and_ignore_their_batch(backbone, target, readout):
-    encoder, config = Encoder(backbone), EvalConfig(readout=readout)
+    encoder = Encoder(backbone)
+    configs = [EvalConfig(readout=readout, precision=each) for each in ("float32", "bfloat16")]
     rounded = at_precision(encoder, "bfloat16")
-    exact, close = (
-        extract_features(e, target, range(9), config).values for e in (encoder, rounded)
-    )
+    exact, close = (features_of(encoder, target, range(9), each).values for each in configs)
     assert close.dtype == torch.float32 and not torch.equal(close, exact)
     assert torch.cosine_similarity(close, exact).min() > 0.999
-    alone = extract_features(rounded, target, [4], config).values[0]
+    alone = features_of(encoder, target, [4], configs[1]).values[0]
     assert (alone - close[4]).norm() < (exact[4] - close[4]).norm()
     assert same_tensors(encoder.to_backbone(backbone.origin).tensors, backbone.tensors)
     with pytest.raises(ValueError, match="rounded"):

@@ -18,7 +18,7 @@ from reap_ray.data.packs.writing import write_pack
 from reap_ray.jobs.checks.dry_run import plan_lines
 from reap_ray.jobs.checks.preflight import preflight
 from reap_ray.jobs.in_process import ThisProcess
-from reap_ray.jobs.predict.job import part_size
+from reap_ray.jobs.predict.job import portion_size
 from reap_ray.report.writing import write_report
 from reap_ray.runs.folder import RunFolder
 from reap_ray.runs.glance import glance_at
@@ -68,7 +68,7 @@ def test_it_equals_reap_predict_and_lists_what_it_cannot_read(
     rows, expected = rows_of(run), pd.read_csv(io.StringIO(printed))
     assert len(rows) == 80 and len(parts_of(run)) == 3
     pd.testing.assert_frame_equal(rows.iloc[:, :-1], expected, check_dtype=False, atol=1e-4)
-    ((_, reading),) = Classifier.load(classifier).readings([rows["path"][50]])
+    ((_, reading),) = Classifier.load(classifier).readings([rows["path"][50]], str)
     assert rows["embedding"][50] == pytest.approx(reading.embedding.numpy(), abs=1e-5)
 
     listed = list(csv.reader(io.StringIO((run / "unreadable.csv").read_bytes().decode())))
@@ -204,4 +204,4 @@ def test_keys_of_other_kinds_get_a_warning():
 
 
 def test_parts_fill_a_cluster_but_stay_small():
-    assert [part_size(count) for count in (1, 10_000, 10**8)] == [32, 128, 1024]
+    assert [portion_size(count) for count in (1, 10_000, 10**8)] == [32, 128, 1024]

@@ -1,37 +1,42 @@
 """From a folder of a few labelled images to a Classifier."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
+
+import torch
+from torch import Tensor
 
 from reap_ray.backbones.backbone import Backbone
 from reap_ray.backbones.encoder import Encoder
 from reap_ray.backbones.weights.sources import load_backbone
-from reap_ray.classifier.building.assembly import Assembly, Built, plan_folds
+from reap_ray.classifier.building.adding import job_of, load_earlier, require_news, start_of
 from reap_ray.classifier.building.candidates import best_of
-from reap_ray.classifier.building.embedding import find_pool, support_features, with_unlabelled
+from reap_ray.classifier.building.fitting import Start, build
 from reap_ray.classifier.building.gathering import gather
-from reap_ray.classifier.building.growing import grow
+from reap_ray.classifier.building.pool import find_pool, open_pool
+from reap_ray.classifier.building.recipe import adaptation_job
 from reap_ray.classifier.classifier import Classifier
-from reap_ray.classifier.support import Support
+from reap_ray.classifier.description import FILE
+from reap_ray.classifier.judging.folds import Folds
+from reap_ray.classifier.labelled import open_as_before
+from reap_ray.classifier.support import Pool, Support, keys_of
 from reap_ray.common.devices import local_device
 from reap_ray.common.errors import InputError
-from reap_ray.common.location import Location
-from reap_ray.config.loading import load_job, with_values
+from reap_ray.common.guard import OutputFolder
+from reap_ray.common.location import user_cache
+from reap_ray.common.progress import log
+from reap_ray.config.loading import with_values
 from reap_ray.config.schema import Job
-from reap_ray.config.unused_keys import warn_of_unused_keys
 from reap_ray.data.image_set import ImageSet
 from reap_ray.data.opening import Opener
-from reap_ray.heads.prototypes import NearestMean
-from reap_ray.heads.registry import HEADS, load_head
+from reap_ray.features.featurize import featurize
+from reap_ray.features.featurizer import Featurizer
 from reap_ray.runs.auto_precision import settled_here
+from reap_ray.runs.cleaning import trim_features
 
 Place = str | os.PathLike[str]
-ACCURATE = {"eval.readout": "layers", "eval.views": "whole", "eval.head": "ridge"}
-"""As in jobs/accurate.yaml."""
-_PAPERS_TUNING = {"registers", "register_kind", "register_init", "register_lr"}
-_PAPERS_TUNING |= {"head_lr", "backbone_lr", "views"}
 
 
 def adapt(
@@ -78,100 +83,89 @@ class Adaptation:
     settings: list[tuple[str, Any]]
     unlabelled: list[str]
     add_to: str | Classifier | None
+    read_backbone: Callable[[Job], Backbone] = lambda job: load_backbone(job.backbone)
+    announce: Callable[[ImageSet], None] = lambda images: None
 
-    def run(
-        self,
-        read_backbone: Callable[[Job], Backbone] = lambda job: load_backbone(job.backbone),
-        announce: Callable[[ImageSet], None] = lambda images: None,
-    ) -> Classifier:
-        if self.add_to is not None:
-            if self.weights or self.finetune:
-                raise InputError(
-                    "--add-to keeps the classifier's weights. Leave out --weights and --finetune."
-                )
-            return grow(
-                self.add_to,
-                self.support,
-                settings=self.settings,
-                unlabelled=self.unlabelled,
-                folds=self.folds,
-                announce=announce,
+    def run(self, out: str | None = None) -> Classifier:
+        """From the images to a classifier, saved in `out` if that is given."""
+        if out is not None:
+            OutputFolder.claim(out, last=FILE)
+        earlier, job = self._earlier_and_job()
+        known = earlier._support if earlier else None
+        unlabelled = find_pool(self.unlabelled, job)
+        images, support = gather(self._open(earlier, job), known)
+        if known:
+            require_news(images, support, known, has_pool=bool(unlabelled))
+        starts = {"": start_of(earlier, job)} if earlier else self._starts(support, job)
+        pool, built = open_pool(unlabelled, images.pixels), {}
+        for name, start in starts.items():
+            if not job.eval.settings[0].tunes:
+                support = _with_features(support, known, images, pool, start.featurizer)
+            built[name] = build(start, images, support, job, self.folds)
+        classifier = best_of(built)
+        if out is not None:
+            classifier.save(out)
+        trim_features(user_cache(), job.eval.cache_gb)
+        return classifier
+
+    def _earlier_and_job(self) -> tuple[Classifier | None, Job]:
+        if self.add_to is None:
+            if not self.weights:
+                raise InputError("Give --weights to start a classifier, or --add-to to add to one.")
+            job = adaptation_job(self.settings, self.weights[0], self.finetune)
+            return None, settled_here(job, local_device(job.scaling.device).type)
+        if self.weights or self.finetune:
+            raise InputError(
+                "--add-to keeps the classifier's weights. Leave out --weights and --finetune."
             )
-        if not self.weights:
-            raise InputError("Give --weights to start a classifier, or --add-to to add to one.")
-        job = adaptation_job(self.settings, self.weights[0], self.finetune)
-        pool = find_pool(self.unlabelled, job)
-        images = Opener(bad_images=job.data.bad_images).open(self.support)
-        announce(images)
-        images, support = gather(images)
-        if len(set(self.weights)) > 1 and not plan_folds(support, job, self.folds):
+        earlier = load_earlier(self.add_to, self.settings)
+        return earlier, job_of(earlier, self.settings)
+
+    def _open(self, earlier: Classifier | None, job: Job) -> ImageSet:
+        bad_images = job.data.bad_images
+        if earlier:
+            images = open_as_before(self.support, earlier._pixels, earlier.classes, bad_images)
+        else:
+            images = Opener(bad_images=bad_images).open(self.support)
+        self.announce(images)
+        return images
+
+    def _starts(self, support: Support, job: Job) -> dict[str, Start]:
+        """All are read before any is used, so that a mistyped name costs no work."""
+        if len(set(self.weights)) > 1 and not Folds.plan(support, job, self.folds):
             raise InputError(
                 "Comparing weights needs classes with two images of different things, and two "
                 "folds or more. Add images, or give one --weights."
             )
-        # All are read first, so that a mistyped name costs no work.
-        backbones = {
-            name: read_backbone(with_values(job, {"backbone.weights": name}))
-            for name in dict.fromkeys(self.weights)
-        }
-        return best_of(
-            {
-                name: self._build(images, support, pool, each, job)
-                for name, each in backbones.items()
-            }
-        )
-
-    def _build(
-        self, images: ImageSet, support: Support, pool: list[Location], backbone: Backbone, job: Job
-    ) -> Built:
-        device = local_device(job.scaling.device)
-        encoder, job = Encoder(backbone).to(device).eval(), settled_here(job, device.type)
-        assembly = Assembly(
-            encoder=encoder,
-            weights=backbone.origin.weights,
-            fingerprint=backbone.fingerprint,
-            job=job,
-            pixels=images.pixels,
-            folds=self.folds,
-        )
-        if job.eval.settings[0].tunes:
-            return assembly.tuned(images, support)
-        support = replace(support, features=support_features(encoder, images, job.eval))
-        if pool:
-            support = with_unlabelled(support, pool, encoder, images.pixels, job.eval)
-        return assembly.frozen(support)
+        starts, device = {}, local_device(job.scaling.device)
+        for name in dict.fromkeys(self.weights):
+            backbone = self.read_backbone(with_values(job, {"backbone.weights": name}))
+            featurizer = Featurizer(Encoder(backbone).to(device).eval(), job.eval)
+            starts[name] = Start(featurizer, backbone.origin.weights, backbone.fingerprint)
+        return starts
 
 
-def adaptation_job(settings: Iterable[tuple[str, Any]], weights: str, finetune: bool) -> Job:
-    """The most accurate settings, unless the user names the paper's head or fine-tuning."""
-    own = list(settings)
-    chosen = [("finetune.mirror", False), *own, ("backbone.weights", weights)]
-    if finetune:
-        chosen.append(("eval.settings", "finetune"))
-    job = with_values(Job(), [*ACCURATE.items(), *_tuning_under(own), *chosen])
-    if job.eval.settings not in (["frozen"], ["finetune"]):
-        raise InputError(
-            "A classifier labels each image alone. Set eval.settings to frozen or to finetune."
-        )
-    if ":" in job.eval.head:
-        usable = ", ".join(name for name, head in HEADS.items() if not head.needs_unlabelled)
-        raise InputError(f"A saved classifier holds no code. Set eval.head to one of {usable}.")
-    head = load_head(job.eval)
-    if head.needs_unlabelled:
-        raise InputError(
-            f"eval.head={job.eval.head} labels a batch of queries together, and a classifier "
-            "labels each image alone. Set eval.head=ridge."
-        )
-    if isinstance(head, NearestMean):
-        job = with_values(Job(), chosen)
-    warn_of_unused_keys([key for key, _ in own], job, "adapt")
-    return job
-
-
-def _tuning_under(own: list[tuple[str, Any]]) -> list[tuple[str, Any]]:
-    """The `accurate` job's, unless `own` adjusts the paper's and names no key that selects it."""
-    best = load_job("accurate").finetune.model_dump(exclude_defaults=True)
-    named = {key.removeprefix("finetune.") for key, _ in own if key.startswith("finetune.")}
-    named |= {name for key, names in own if key == "finetune" for name in names or ()}
-    selects = named & (best.keys() - {"steps", "registers", "mirror"})
-    return [] if named & _PAPERS_TUNING and not selects else [("finetune", best)]
+def _with_features(
+    support: Support,
+    known: Support | None,
+    images: ImageSet,
+    pool: list[ImageSet],
+    featurizer: Featurizer,
+) -> Support:
+    """`known` has the features of its own images, and of its pool unless there is a new one."""
+    cache = user_cache() if featurizer.config.cache_gb else None
+    sources = [known] if known else []
+    new = images.only_rows([not known or d not in known.digests for _, d in keys_of(images)])
+    if len(new):
+        sources.append(Support(keys_of(new), featurize(new, featurizer, cache)))
+    support = support.with_features_from(*sources)
+    if not pool:
+        return support.with_pool(known.pool if known else None)
+    rows: dict[str, Tensor] = {}
+    for each in pool:
+        values = featurize(each, featurizer, cache).values
+        rows |= zip((digest for _, digest in keys_of(each)), values, strict=True)
+    support = support.with_pool(Pool(sorted(rows), torch.stack([rows[d] for d in sorted(rows)])))
+    if not support.pool:
+        log.info("Every unlabelled image is also a labelled one, so they add nothing.")
+    return support

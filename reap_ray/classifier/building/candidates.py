@@ -3,25 +3,25 @@
 import math
 from dataclasses import replace
 
-from reap_ray.classifier.building.assembly import Built
+from reap_ray.classifier.building.fitting import Built
 from reap_ray.classifier.classifier import Classifier
 from reap_ray.classifier.details import Candidate
-from reap_ray.classifier.judging.held_out import VARIANCE_FACTOR, Trial
+from reap_ray.classifier.judging.held_out import VARIANCE_FACTOR, HeldOutScores
 from reap_ray.common.text import redact
 from reap_ray.runs.statistics import Z95
 
 
-def rank(trials: dict[str, Trial]) -> dict[str, Candidate]:
+def rank(scores: dict[str, HeldOutScores]) -> dict[str, Candidate]:
     """Best first. Equal accuracies go by how sure of the right answers each was."""
-    estimates = {name: trial.estimate() for name, trial in trials.items()}
+    estimates = {name: each.estimate() for name, each in scores.items()}
 
     def merit(name: str) -> tuple[float, float]:
-        return round(estimates[name]["accuracy"], 6), -trials[name].loss(trials[name].temperature())
+        return round(estimates[name]["accuracy"], 6), -scores[name].loss(scores[name].temperature())
 
-    names, ranked = sorted(trials, key=merit, reverse=True), {}
+    names, ranked = sorted(scores, key=merit, reverse=True), {}
     for name in names:
-        differences = trials[names[0]].right - trials[name].right
-        worth = trials[name].folds.worth
+        differences = scores[names[0]].right - scores[name].right
+        worth = scores[name].folds.worth
         # One imagined disagreement, or two that agree on a few images would be surely equal.
         spread = math.sqrt(VARIANCE_FACTOR * (worth * differences.var() + 1))
         ranked[name] = Candidate(
@@ -37,6 +37,6 @@ def rank(trials: dict[str, Trial]) -> dict[str, Candidate]:
 def best_of(built: dict[str, Built]) -> Classifier:
     if len(built) == 1:
         return next(iter(built.values())).classifier
-    ranked = rank({name: each.trial for name, each in built.items() if each.trial})
+    ranked = rank({name: each.held_out for name, each in built.items() if each.held_out})
     best = built[next(iter(ranked))].classifier
     return replace(best, details=best.details | {"compared": list(ranked.values())})

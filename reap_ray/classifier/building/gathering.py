@@ -30,7 +30,7 @@ def gather(images: ImageSet, known: Support | None = None) -> tuple[ImageSet, Su
         ties[digest].update([f"group {group}"] if group else [])
         folders |= {digest: path} if path else {}
 
-    earlier = usual_spellings(known.counts)  # an earlier release may have kept two apart
+    earlier = usual_spellings(known.counts)  # a stored classifier may keep two apart
     matched = known_spellings(images.classes, set(earlier.values()))
     spelling = earlier | usual_spellings(images.counts) | matched
     if merged := [f"{name!r} as {usual!r}" for name, usual in spelling.items() if name != usual]:

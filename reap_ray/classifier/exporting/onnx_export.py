@@ -20,7 +20,8 @@ from reap_ray.common.errors import InputError, first_line
 from reap_ray.common.guard import OutputFile
 from reap_ray.common.progress import log
 from reap_ray.config.benchmark import RESIZE_FACTOR
-from reap_ray.features.views import VIEWS, View, squares_of, stack_views
+from reap_ray.features.featurizer import Featurizer
+from reap_ray.features.views import View, squares_of, stack_views
 
 if TYPE_CHECKING:
     import onnx
@@ -53,8 +54,10 @@ def write_onnx(model: Model, described: Metadata, file: OutputFile) -> None:
 
 def _checked_onnx(model: Model, described: Metadata) -> bytes:
     """Only a file that has given the model's own answers in onnxruntime."""
-    model = replace(model, precision="float32")
-    size = sum(tensor.nbytes for tensor in model.encoder.state_dict().values())
+    own = model.featurizer
+    exact = own.config.model_copy(update={"precision": "float32"})
+    model = replace(model, featurizer=Featurizer(own.encoder, exact, own.registers))
+    size = sum(tensor.nbytes for tensor in own.state_dict().values())
     if size > _MOST_WEIGHT_BYTES:
         raise NotExportableError(f"its backbone takes {size / 1e9:.1f} GB, and a file holds 2 GB")
     log.info("Converting the classifier to ONNX, and checking it against torch")
@@ -81,13 +84,13 @@ def _probes() -> np.ndarray:
 
 
 def _answers(model: Model, images: np.ndarray) -> np.ndarray:
-    views, size = VIEWS[model.views], model.encoder.image_size
+    views, size = model.featurizer.views, model.featurizer.encoder.image_size
     squares = [squares_of(Image.fromarray(each), views, size) for each in images]
-    return model.probabilities(model.features(stack_views(squares))).cpu().numpy()
+    return model.probabilities(model.featurizer(stack_views(squares)).values).cpu().numpy()
 
 
 def _traced(model: Model) -> "onnx.ModelProto":
-    example = torch.zeros(2, 37, 41, 3, dtype=torch.uint8, device=model.encoder.device)
+    example = torch.zeros(2, 37, 41, 3, dtype=torch.uint8, device=model.featurizer.encoder.device)
     axes = {axis: torch.export.Dim(name) for axis, name in enumerate(["batch", "height", "width"])}
     with _quiet(), torch.no_grad():
         # Left to itself, the ONNX exporter would settle for a fixed batch size if it had to.
@@ -121,14 +124,14 @@ def _quiet() -> Iterator[None]:
 class _Graph(nn.Module):
     def __init__(self, model: Model) -> None:
         super().__init__()
-        self.encoder, self._model = model.encoder, model
+        self.featurizer, self._model = model.featurizer, model
 
     def forward(self, image: Tensor) -> tuple[Tensor, ...]:
         """From uint8 [batch, height, width, 3]."""
-        model, views = self._model, VIEWS[self._model.views]
+        model, views, size = self._model, self.featurizer.views, self.featurizer.encoder.image_size
         # The views go through as one batch, so that the file holds the backbone once.
-        squares = torch.cat([_square(image, view, self.encoder.image_size) for view in views])
-        features = model.features([squares]).unflatten(0, (len(views), -1)).mean(dim=0)
+        squares = torch.cat([_square(image, view, size) for view in views])
+        features = self.featurizer([squares]).values.unflatten(0, (len(views), -1)).mean(dim=0)
         unknown = [model.is_unknown(features)] if model.boundary else []
         return (model.probabilities(features), *unknown)
 

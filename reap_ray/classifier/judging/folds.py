@@ -11,6 +11,9 @@ from torch import Tensor
 
 from reap_ray.classifier.support import Support
 from reap_ray.common.draws import Draws
+from reap_ray.config.schema import Job
+from reap_ray.heads.prototypes import NearestMean
+from reap_ray.heads.registry import load_head
 
 # Each fold costs a fit, and class means of one feature are by far the cheapest.
 _MOST_IMAGES_FOR_SINGLES = 1000
@@ -36,8 +39,10 @@ class Folds:
     method: str
 
     @classmethod
-    def plan(cls, support: Support, asked: int, *, tunes: bool, is_cheap: bool) -> "Folds | None":
+    def plan(cls, support: Support, job: Job, asked: int) -> "Folds | None":
         """A small frozen classifier leaves one group of each class out, whatever is `asked`."""
+        is_cheap = job.eval.readout == "cls" and isinstance(load_head(job.eval), NearestMean)
+        tunes = job.eval.settings[0].tunes
         labels, groups, first = support.labels, support.groups, dict[tuple[str, str], int]()
         distinct = torch.tensor(
             [first.setdefault(k, n) for n, k in enumerate(support.keys)]

@@ -1,6 +1,7 @@
 """What held-out support images tell of a classifier: its accuracy, temperature and boundary."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,7 +11,6 @@ from scipy.special import ndtr, ndtri
 from torch import Tensor
 from torch.nn import functional as F
 
-from reap_ray.classifier.building.fitting import Fitter
 from reap_ray.classifier.details import HeldOut
 from reap_ray.classifier.judging.folds import Folds
 from reap_ray.classifier.judging.intervals import balanced, wilson
@@ -23,10 +23,12 @@ _HALF_SIGNAL_SHOTS = 4.0
 _LARGEST_LEAD = 1.2
 _TEMPERATURE_SPREAD = 0.3  # of its logarithm, before any image is seen
 _LOG_TEMPERATURES = (-4.0, 4.0)
+Learn = Callable[[Tensor], tuple[Model, Callable[[Tensor], Tensor]]]
+"""From some rows of the support to their model, and to what gives any rows' features under it."""
 
 
 @dataclass(frozen=True)
-class Trial:
+class HeldOutScores:
     """Each held-out image, as scored by classifiers that never saw it."""
 
     folds: Folds
@@ -34,11 +36,11 @@ class Trial:
     distances: Tensor  # [rounds, images]
 
     @classmethod
-    def run(cls, fitter: Fitter, folds: Folds) -> "Trial":
+    def run(cls, learn: Learn, folds: Folds) -> "HeldOutScores":
         logits, distances = [], []
         for kept, held in folds.splits():
-            model = fitter.fit(kept)
-            features = fitter.features(model, held).values
+            model, features_of = learn(kept)
+            features = features_of(held)
             logits.append(model.logits(features).cpu())
             distances.append(model.strangeness(features).cpu())
         order = torch.cat([held for _, held in folds.splits()]).view(folds.rounds, -1).argsort()

@@ -2,23 +2,22 @@
 
 import os
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass, field, fields
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from reap_ray.classifier.judging.intervals import balanced, wilson
+from reap_ray.classifier.judging.score_page import write_page
 from reap_ray.classifier.support import keys_of
 from reap_ray.common.errors import InputError, name_some
-from reap_ray.common.progress import Progress, log
+from reap_ray.common.progress import log
 from reap_ray.data.class_names import known_spellings
 from reap_ray.data.image_set import ImageSet
 
-if TYPE_CHECKING:
-    from reap_ray.classifier.classifier import Classifier
-
 _BINS = 10
+_MOST_CLASSES_SHOWN, _MOST_MISTAKES_SHOWN = 30, 24
 
 
 @dataclass(frozen=True)
@@ -71,9 +70,17 @@ class Scorecard:
 
     def write_page(self, file: str | os.PathLike[str], title: str = "A classifier's score") -> None:
         """One HTML file, with the confusion matrix and pictures of the worst mistakes."""
-        from reap_ray.classifier.judging.score_page import write_page
+        worst = self.mistakes[:_MOST_MISTAKES_SHOWN]
+        pictures = self._set.images([mistake.position for mistake in worst])
+        write_page(file, title, self, self._classes_of_matrix(), zip(worst, pictures, strict=True))
 
-        write_page(self, file, title)
+    def _classes_of_matrix(self) -> list[str]:
+        """All of them, or else those of the commonest confusions."""
+        if len(self.classes) <= _MOST_CLASSES_SHOWN:
+            return list(self.classes)
+        pairs = Counter((mistake.truth, mistake.label) for mistake in self.mistakes).most_common()
+        names = dict.fromkeys(name for pair, _ in pairs for name in pair)
+        return sorted(list(names)[:_MOST_CLASSES_SHOWN])
 
 
 def calibration_error(confidences: np.ndarray, right: np.ndarray) -> float:
@@ -82,72 +89,69 @@ def calibration_error(confidences: np.ndarray, right: np.ndarray) -> float:
     return 100 * float(np.abs(np.bincount(bins, confidences - right)).sum()) / len(right)
 
 
-def score_images(
-    classifier: "Classifier", everything: ImageSet, seen: Collection[str] | None
-) -> Scorecard:
-    """`seen` holds the digests of the support images, if the classifier knows them."""
-    names = _matched_classes(everything, classifier.classes)
-    matched = everything.only_classes(list(names))
-    images = matched.only_rows([digest not in (seen or ()) for _, digest in keys_of(matched)])
-    if not len(images):
-        raise InputError(
-            "The classifier was made from every one of these images, so a score would mean "
-            "nothing. Give images that it has not seen."
+@dataclass(frozen=True)
+class Exam:
+    """The images that a classifier can be scored on, and what was left out."""
+
+    images: ImageSet
+    classes: list[str]
+    names: dict[str, str]
+    """From the set's classes to the classifier's."""
+    others: dict[str, int]
+    left_out: int | None
+
+    @classmethod
+    def of(cls, everything: ImageSet, classes: list[str], seen: Collection[str] | None) -> "Exam":
+        """`seen` holds the digests of the support images, if the classifier knows them."""
+        if not (names := known_spellings(everything.classes, classes)):
+            raise InputError(
+                f"The images' classes ({name_some(everything.classes)}) and the classifier's "
+                f"({name_some(classes)}) have no name in common. Rename the images' classes."
+            )
+        matched = everything.only_classes(list(names))
+        images = matched.only_rows([digest not in (seen or ()) for _, digest in keys_of(matched)])
+        if not len(images):
+            raise InputError(
+                "The classifier was made from every one of these images, so a score would mean "
+                "nothing. Give images that it has not seen."
+            )
+        others = {name: count for name, count in everything.counts.items() if name not in names}
+        left_out = None if seen is None else len(matched) - len(images)
+        return cls(
+            images, classes, {name: names[name] for name in images.classes}, others, left_out
         )
-    files, truths = images.table["name"].to_pylist(), [names[name] for name, _ in keys_of(images)]
-    labels, confidences = _predictions(classifier, images)
-    right = np.array([truth == label for truth, label in zip(truths, labels, strict=True)])
-    others = {name: count for name, count in everything.counts.items() if name not in names}
-    left_out = None if seen is None else len(matched) - len(images)
-    present = {name: names[name] for name in images.classes}
-    warnings = [*_about_classes(present, others, classifier.classes), *_about_overlap(left_out)]
-    for warning in warnings:
-        log.warning(warning)
 
-    confusion: dict[str, dict[str, int]] = {}
-    for (truth, label), count in sorted(Counter(zip(truths, labels, strict=True)).items()):
-        confusion.setdefault(truth, {})[label] = count
-    even, worth = balanced(right, np.array(truths))
-    wrong = sorted(np.flatnonzero(~right).tolist(), key=lambda n: -confidences[n])
-    return Scorecard(
-        images=len(right),
-        accuracy=100 * float(right.mean()),
-        interval=wilson(float(right.mean()), len(right)),
-        balanced_accuracy=100 * even,
-        balanced_interval=wilson(even, worth),
-        calibration_error=calibration_error(np.array(confidences), right),
-        classes=_class_scores(classifier.classes, confusion, Counter(labels)),
-        confusion=confusion,
-        other_classes=others,
-        support_images=left_out,
-        accuracy_without_support=None if seen is None else 100 * float(right.mean()),
-        warnings=warnings,
-        mistakes=[Mistake(n, files[n], truths[n], labels[n], confidences[n]) for n in wrong],
-        _set=images,
-    )
-
-
-def _matched_classes(images: ImageSet, classes: list[str]) -> dict[str, str]:
-    """From the set's names to the classifier's."""
-    found = known_spellings(images.classes, classes)
-    if not found:
-        raise InputError(
-            f"The images' classes ({name_some(images.classes)}) and the classifier's "
-            f"({name_some(classes)}) have no name in common. Rename the images' classes."
+    def marked(self, predictions: Sequence[tuple[str, float]]) -> Scorecard:
+        """From a label and a confidence for each of `images`."""
+        files = self.images.table["name"].to_pylist()
+        truths = [self.names[name] for name, _ in keys_of(self.images)]
+        labels, confidences = zip(*predictions, strict=True)
+        right = np.array([truth == label for truth, label in zip(truths, labels, strict=True)])
+        warnings = _about_classes(self.names, self.others, self.classes)
+        warnings += _about_overlap(self.left_out)
+        for warning in warnings:
+            log.warning(warning)
+        confusion: dict[str, dict[str, int]] = {}
+        for (truth, label), count in sorted(Counter(zip(truths, labels, strict=True)).items()):
+            confusion.setdefault(truth, {})[label] = count
+        even, worth = balanced(right, np.array(truths))
+        wrong = sorted(np.flatnonzero(~right).tolist(), key=lambda n: -confidences[n])
+        return Scorecard(
+            images=len(right),
+            accuracy=100 * float(right.mean()),
+            interval=wilson(float(right.mean()), len(right)),
+            balanced_accuracy=100 * even,
+            balanced_interval=wilson(even, worth),
+            calibration_error=calibration_error(np.array(confidences), right),
+            classes=_class_scores(self.classes, confusion, Counter(labels)),
+            confusion=confusion,
+            other_classes=self.others,
+            support_images=self.left_out,
+            accuracy_without_support=None if self.left_out is None else 100 * float(right.mean()),
+            warnings=warnings,
+            mistakes=[Mistake(n, files[n], truths[n], labels[n], confidences[n]) for n in wrong],
+            _set=self.images,
         )
-    return found
-
-
-def _predictions(classifier: "Classifier", images: ImageSet) -> tuple[list[str], list[float]]:
-    labels: list[str] = []
-    progress, confidences = Progress("Scoring", len(images)), []
-    for _, outcome in classifier.stream(map(images.encoded, range(len(images)))):
-        if isinstance(outcome, InputError):
-            raise InputError(f"Cannot read {images.table['name'][len(labels)]}: {outcome}.")
-        labels.append(outcome.label)
-        confidences.append(outcome.confidence)
-        progress.advance()
-    return labels, confidences
 
 
 def _class_scores(

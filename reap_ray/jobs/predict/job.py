@@ -1,9 +1,10 @@
-"""The `predict` kind: a saved classifier labels a large set, part by part, into Parquet."""
+"""The `predict` kind: a saved classifier labels a large set, portion by portion, into Parquet."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Protocol
 
+from reap_ray.classifier.classifier import BATCH_SIZE
 from reap_ray.common.errors import InputError, name_some
 from reap_ray.common.guard import OwnFiles, delete_tree
 from reap_ray.common.keys import content_key
@@ -22,14 +23,13 @@ from reap_ray.runs.results import Results
 
 _ACTIVITY = "Labelling images"
 _UNREADABLE = "unreadable.csv"
-_BATCH = 32
-_MOST_BATCHES_IN_A_PART = 32
-_PARTS_WANTED = 64
+_MOST_BATCHES_IN_A_PORTION = 32
+_PORTIONS_WANTED = 64
 
 
 class PortionExecutor(Protocol):
-    def label(self, work: Labelling, parts: Sequence[Portion]) -> Iterator[Portion]:
-        """Yields each part once it is stored, in any order."""
+    def label(self, work: Labelling, portions: Sequence[Portion]) -> Iterator[Portion]:
+        """Yields each portion once it is stored, in any order."""
 
 
 def run_prediction(
@@ -45,33 +45,33 @@ def run_prediction(
         key=content_key(_deciding_keys(job), inputs.classifier_fingerprint, fingerprints),
     )
     total = sum(each.count for each in work.collections)
-    count, missing = _list_missing_parts(work, part_size(total))
-    done = total - sum(part.images for part in missing)
+    count, missing = _list_missing_portions(work, portion_size(total))
+    done = total - sum(portion.images for portion in missing)
     if done:
         log.info(f"{done} of {total} images are labelled already.")
     progress = Progress(_ACTIVITY, total, done=done)
-    for count_before, part in enumerate(executor.label(work, missing) if missing else ()):
+    for count_before, portion in enumerate(executor.label(work, missing) if missing else ()):
         if count_before:
-            progress.advance(part.images)
+            progress.advance(portion.images)
         else:  # the clock starts again, since starting workers would distort the ETA
-            progress = Progress(_ACTIVITY, total, done=done + part.images)
-            log.info(f"{_ACTIVITY} {done + part.images}/{total}")
-    if again := [part for part in missing if _is_worth_a_retry(work, part)]:
+            progress = Progress(_ACTIVITY, total, done=done + portion.images)
+            log.info(f"{_ACTIVITY} {done + portion.images}/{total}")
+    if again := [portion for portion in missing if _is_worth_a_retry(work, portion)]:
         log.info("Trying again the files that could not be opened")
         list(executor.label(work, again))
     _conclude(work, count, inputs)
     delete_tree(work.listing(0).parent)
 
 
-def _is_worth_a_retry(work: Labelling, part: Portion) -> bool:
+def _is_worth_a_retry(work: Labelling, portion: Portion) -> bool:
     """A file that it could not open is there now."""
-    stored = work.stored(part.number)
+    stored = work.stored(portion.number)
     if not stored or stored.is_final:
         return False
     unopened = {file.path for file in stored.unreadable if file.reason.endswith(PASSING_FAULTS)}
-    listed = work.listing(part.number).read_table()
+    listed = work.listing(portion.number).read_table()
     rows = listed.filter([path in unopened for path in listed["path"].to_pylist()])
-    return any(isinstance(file, bytes) for file in work.collections[part.collection].read(rows))
+    return any(isinstance(file, bytes) for file in work.collections[portion.collection].read(rows))
 
 
 def has_unopened_files(run: RunFolder) -> bool:
@@ -89,12 +89,14 @@ def prediction_lines(inputs: PredictInputs) -> Iterator[tuple[str, str]]:
     if inputs.unsupported:
         yield "", f"{len(inputs.unsupported)} more file(s) are of no supported image type"
     total = sum(each.count for each in inputs.collections.values())
-    yield "Output", f"Parquet files of up to {part_size(total)} images"
+    yield "Output", f"Parquet files of up to {portion_size(total)} images"
 
 
-def part_size(images: int) -> int:
-    """From the count alone, so that a resume on other workers cuts the same parts."""
-    return _BATCH * max(1, min(_MOST_BATCHES_IN_A_PART, images // (_BATCH * _PARTS_WANTED)))
+def portion_size(images: int) -> int:
+    """From the count alone, so that a resume on other workers cuts the same portions."""
+    return BATCH_SIZE * max(
+        1, min(_MOST_BATCHES_IN_A_PORTION, images // (BATCH_SIZE * _PORTIONS_WANTED))
+    )
 
 
 def _deciding_keys(job: Job) -> dict[str, object]:
@@ -103,8 +105,8 @@ def _deciding_keys(job: Job) -> dict[str, object]:
     return {key: value for key, value in recipe if key.startswith(("predict.", "eval.precision"))}
 
 
-def _list_missing_parts(work: Labelling, size: int) -> tuple[int, list[Portion]]:
-    """Stores the listing of each part that is still to do. The count is of all parts."""
+def _list_missing_portions(work: Labelling, size: int) -> tuple[int, list[Portion]]:
+    """Stores the listing of each portion that is still to do. The count is of all portions."""
     present, missing = set(work.output(0).parent.children()), []
     outputs: set[Location] = set()
     for index, collection in enumerate(work.collections):
@@ -121,9 +123,9 @@ def _list_missing_parts(work: Labelling, size: int) -> tuple[int, list[Portion]]
     return len(outputs), missing
 
 
-def _conclude(work: Labelling, parts: int, inputs: PredictInputs) -> None:
+def _conclude(work: Labelling, portions: int, inputs: PredictInputs) -> None:
     labels, unreadable = Counter(dict.fromkeys(inputs.classes, 0)), []
-    for number in range(parts):
+    for number in range(portions):
         if (stored := work.stored(number)) is None:
             raise InputError(f"{work.output(number)} is missing or damaged. Run the job again.")
         labels.update(stored.labels.to_pylist())

@@ -1,8 +1,9 @@
-"""One part of a `predict` job: some hundreds of images, labelled into one Parquet file."""
+"""One portion of a `predict` job: some hundreds of images, labelled into one Parquet file."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -39,7 +40,7 @@ class Labelled(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Labelling:
-    """What every worker is given. A part that is done twice does no harm."""
+    """What every worker is given. A portion that is done twice does no harm."""
 
     job: Job
     run: RunFolder
@@ -47,7 +48,7 @@ class Labelling:
     classifier_fingerprint: str
     collections: Sequence[Collection]
     key: str
-    """Stands for all that decides the parts' content."""
+    """Stands for all that decides the portions' content."""
 
     def listing(self, number: int) -> Location:
         return self.run / ".listing" / f"{number}.parquet"
@@ -75,34 +76,29 @@ class Labeller:
         self._work, self._threads = work, decode_threads
         self._columns = load_columns(work.job, work.classifier, device)
 
-    def label(self, part: Portion) -> None:
-        work, listed = self._work, self._work.listing(part.number).read_table()
-        unreadable: dict[int, Skipped] = {}
-        paths, read = listed["path"].to_pylist(), []
-
-        def files() -> Iterator[bytes]:
-            for row, file in enumerate(work.collections[part.collection].read(listed)):
-                if isinstance(file, InputError):
-                    unreadable[row] = Skipped(paths[row], str(file), damaged=True)
-                else:
-                    read.append(row)
-                    yield file
-
-        readings = {}
+    def label(self, portion: Portion) -> None:
+        work, listed = self._work, self._work.listing(portion.number).read_table()
+        files = zip(
+            listed["path"].to_pylist(),
+            work.collections[portion.collection].read(listed),
+            strict=True,
+        )
+        paths, readings, unreadable = [], [], []
         with explain_out_of_memory("scaling.workers, or raise scaling.gpus_per_worker,"):
-            outcomes = self._columns.classifier.readings(files(), threads=self._threads)
-            for place, (_, outcome) in enumerate(outcomes):
-                row = read[place]
-                if isinstance(outcome, InputError):
-                    unreadable[row] = Skipped(paths[row], str(outcome), damaged=True)
+            for (path, _), read in self._columns.classifier.readings(
+                files, itemgetter(1), self._threads
+            ):
+                if isinstance(read, InputError):
+                    unreadable.append(Skipped(path, str(read), damaged=True))
                 else:
-                    readings[row] = outcome
-        table = _table([paths[row] for row in readings], list(readings.values()), self._columns)
+                    paths.append(path)
+                    readings.append(read)
+        table = _table(paths, readings, self._columns)
         if work.job.predict.embeddings:
-            table = table.append_column("embedding", _embeddings(list(readings.values())))
-        described = {"key": work.key, "unreadable": [unreadable[row] for row in sorted(unreadable)]}
+            table = table.append_column("embedding", _embeddings(readings))
+        described = {"key": work.key, "unreadable": unreadable}
         table = table.replace_schema_metadata({_METADATA: json.dumps(described)})
-        work.output(part.number).write_table(table)
+        work.output(portion.number).write_table(table)
 
 
 def _table(paths: list[str], readings: list[Reading], columns: Columns) -> pa.Table:
@@ -115,5 +111,5 @@ def _table(paths: list[str], readings: list[Reading], columns: Columns) -> pa.Ta
 
 
 def _embeddings(readings: list[Reading]) -> pa.Array:
-    """Lists of no fixed size, since a part with no readable image cannot tell the width."""
+    """Lists of no fixed size, since a portion with no readable image cannot tell the width."""
     return pa.array([each.embedding.numpy() for each in readings], pa.list_(pa.float32()))
