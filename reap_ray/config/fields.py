@@ -2,6 +2,9 @@
 
 import re
 import unicodedata
+from collections.abc import Callable
+from dataclasses import dataclass
+from operator import attrgetter
 from typing import Annotated, Any, Literal, get_args
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationInfo, field_validator
@@ -29,6 +32,22 @@ def _folder_name(name: str) -> str:
 
 Distinct = AfterValidator(_distinct)
 FolderName = Annotated[str, AfterValidator(_folder_name)]
+
+
+@dataclass(frozen=True)
+class Needs:
+    """In the type of a key or section: it has an effect only in a job of which this holds."""
+
+    holds: Callable[[Any], object]
+    remedy: str
+
+
+def needs(key: str, value: str | bool | None = None) -> Needs:
+    """That another key has this value, or with none that it is set."""
+    read = attrgetter(key)
+    if value is None:
+        return Needs(read, f"Set {key}.")
+    return Needs(lambda job: read(job) == value, f"Set {key}={str(value).lower()}.")
 
 
 class Section(BaseModel):

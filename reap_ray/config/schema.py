@@ -12,11 +12,18 @@ from pydantic import (
     model_validator,
 )
 
-from reap_ray.config.fields import Auto, Distinct, FolderName, Section, Text
+from reap_ray.config.fields import Auto, Distinct, FolderName, Needs, Section, Text, needs
 from reap_ray.config.roles import Grows, Operates, Scores, Trains, Tunes, Validates
 from reap_ray.config.settings import Setting
 from reap_ray.config.source_stage import BackboneConfig, MethodConfig, TrainConfig
 from reap_ray.config.target_stage import EvalConfig, FinetuneConfig
+
+_TUNING = Needs(lambda job: job.tunes, "Add finetune to eval.settings.")
+_VALIDATION = Needs(
+    lambda job: job.trains or job.kind == "sweep" or not job.data.val or job.chooses_average,
+    "Only training and sweeps validate; to score a set, add it to eval.targets.",
+)
+_Paths = Annotated[list[Text], Distinct, Field(min_length=1)]
 
 
 class DataConfig(Section):
@@ -24,15 +31,13 @@ class DataConfig(Section):
     """The folder or URI that relative data paths start from."""
     source: Trains[Text] = "miniImageNet/base"
     """The training images."""
-    val: Trains[Text | Annotated[list[Text], Distinct, Field(min_length=1)] | None] = (
-        "miniImageNet/val"
-    )
+    val: Annotated[Trains[Text | _Paths | None], _VALIDATION] = "miniImageNet/val"
     """One set or a list, whose mean accuracy chooses epochs and settings. Never a target."""
     bad_images: Trains[Literal["stop", "skip"]] = "stop"
     """What to do about empty, truncated, oversized or missing images."""
     cache_gb: Operates[float] = Field(0.0, ge=0, le=1e6)
     """Disk space on each node for copies of the shards of remote packs. 0 makes no copies."""
-    cache_dir: Operates[Text | None] = None
+    cache_dir: Annotated[Operates[Text | None], needs("data.cache_gb")] = None
     """The folder of those copies, on each node's own disk. Null: `~/.cache/reap/shard-copies`."""
 
     @field_validator("cache_dir")
@@ -98,17 +103,17 @@ class SweepConfig(Section):
     """Named sets of overrides, crossed with the grid."""
     space: Scores[dict[str, Distribution]] = {}
     """Job keys and a `uniform`, `loguniform`, `integers` (both ends included) or `choice` each."""
-    search: Scores[Literal["random", "optuna"]] = "random"
+    search: Annotated[Scores[Literal["random", "optuna"]], needs("sweep.space")] = "random"
     """How `space` is sampled."""
-    samples: Scores[Grows[PositiveInt]] = 20
+    samples: Annotated[Scores[Grows[PositiveInt]], needs("sweep.space")] = 20
     """Points drawn from `space`."""
     seeds: Scores[Annotated[list[NonNegativeInt], Distinct]] = []
     """Each point runs once per seed, on the same episodes. Empty: the job's seed."""
     asha: Scores[bool] = False
     """Stop trials whose validation accuracy lags."""
-    grace_epochs: Scores[PositiveInt] = 1
+    grace_epochs: Annotated[Scores[PositiveInt], needs("sweep.asha", True)] = 1
     """Epochs before ASHA first compares trials."""
-    reduction_factor: Scores[int] = Field(3, ge=2)
+    reduction_factor: Annotated[Scores[int], needs("sweep.asha", True)] = Field(3, ge=2)
     """ASHA keeps one trial in this many at each rung."""
     select_on_target: Scores[Text | None] = None
     """Choose the winner on this target instead of `data.val`. Marks every result."""
@@ -171,16 +176,20 @@ class Job(Section):
     data: DataConfig = DataConfig()
     train: TrainConfig = TrainConfig()
     eval: EvalConfig = EvalConfig()
-    finetune: FinetuneConfig = FinetuneConfig()
+    finetune: Annotated[FinetuneConfig, _TUNING] = FinetuneConfig()
     scaling: ScalingConfig = ScalingConfig()
     tracking: TrackingConfig = TrackingConfig()
-    sweep: SweepConfig = SweepConfig()
-    predict: PredictConfig = PredictConfig()
-    analyze: AnalyzeConfig = AnalyzeConfig()
+    sweep: Annotated[SweepConfig, needs("kind", "sweep")] = SweepConfig()
+    predict: Annotated[PredictConfig, needs("kind", "predict")] = PredictConfig()
+    analyze: Annotated[AnalyzeConfig, needs("kind", "analyze")] = AnalyzeConfig()
 
     @property
     def trains(self) -> bool:
         return self.kind in ("source", "sweep") and self.train.epochs > 0
+
+    @property
+    def tunes(self) -> bool:
+        return any(setting.tunes for setting in self.eval.settings)
 
     @property
     def chooses_average(self) -> bool:

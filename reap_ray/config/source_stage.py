@@ -11,11 +11,20 @@ from pydantic import (
     model_validator,
 )
 
-from reap_ray.config.fields import Auto, Distinct, Precision, Section, Text
+from reap_ray.config.fields import Auto, Distinct, Needs, Precision, Section, Text, needs
 from reap_ray.config.roles import Grows, Operates, Scores, Trains, Tunes
 
 _Share = Annotated[float, Field(ge=0, le=1)]
 _AUTO_SHARES = [1.0, 0.75, 0.5, 0.25, 0.0]
+_COSINE = needs("train.schedule", "cosine")
+_VAL_SETS = Needs(lambda job: job.val_sets, "Set data.val.")
+_NOISE = Needs(
+    lambda job: job.method.random_registers or job.method.fill == "noise",
+    "There is no noise to fade in.",
+)
+_THRESHOLD_RULE = Needs(
+    lambda job: job.method.selection not in ("cluster", "random"), "Set method.selection=threshold."
+)
 
 
 class BackboneConfig(Section):
@@ -64,7 +73,7 @@ class MethodConfig(Section):
     """`cluster`, `threshold`, `random` or `package.module:name`."""
     selection_args: Trains[dict[str, Any]] = {}
     """Arguments of your own selection rule."""
-    threshold: Trains[float] = Field(0.3, ge=-1, le=1)
+    threshold: Annotated[Trains[float], _THRESHOLD_RULE] = Field(0.3, ge=-1, le=1)
     """The cosine above which the `threshold` rule clusters a patch."""
     fill: Trains[Text] = "noise"
     """`noise`, `drop` or `package.module:name`."""
@@ -74,7 +83,7 @@ class MethodConfig(Section):
     """The block before which patches are replaced and random registers appended."""
     noise_tokens: Trains[PositiveInt | None] = None
     """Compact noise: this many tokens stand for all noise tokens. Null: the exact method."""
-    fade_in_steps: Trains[NonNegativeInt] = 0
+    fade_in_steps: Annotated[Trains[NonNegativeInt], _NOISE] = 0
     """Steps over which attention to the noise tokens grows from almost none to its full share."""
 
     @property
@@ -101,7 +110,7 @@ class TrainConfig(Section):
     """Images per forward pass on one worker. Auto: 128 on a GPU, 32 on a CPU."""
     optimizer: Trains[Literal["adam", "adamw", "sgd"]] = "adam"
     """Only `adamw` decouples the weight decay from the gradient."""
-    momentum: Trains[float] = Field(0.9, ge=0, lt=1)
+    momentum: Annotated[Trains[float], needs("train.optimizer", "sgd")] = Field(0.9, ge=0, lt=1)
     """Of `sgd`."""
     backbone_lr: Trains[NonNegativeFloat] = 1e-5
     """Rate of the backbone and τ."""
@@ -113,9 +122,9 @@ class TrainConfig(Section):
     """Epochs over which the rates rise from zero."""
     schedule: Trains[Literal["constant", "cosine"]] = "constant"
     """What the rates do after the warm-up."""
-    schedule_epochs: Trains[PositiveInt | None] = None
+    schedule_epochs: Annotated[Trains[PositiveInt | None], _COSINE] = None
     """The epoch at which the cosine ends; later ones keep its last rates. Null: `epochs`."""
-    final_lr_share: Trains[float] = Field(0.01, ge=0, le=1)
+    final_lr_share: Annotated[Trains[float], _COSINE] = Field(0.01, ge=0, le=1)
     """Share of each rate that is left when the cosine ends."""
     layer_decay: Trains[float] = Field(1.0, gt=0, le=1)
     """Each layer of the backbone takes this share of the next one's rate."""
@@ -125,11 +134,11 @@ class TrainConfig(Section):
     """A longer gradient is scaled down to this length."""
     lora_rank: Trains[Annotated[int, Field(ge=1, le=1024)] | None] = None
     """Freeze the backbone, and train adapters of this rank on its attention instead."""
-    lora_lr: Trains[NonNegativeFloat] = 3e-4
+    lora_lr: Annotated[Trains[NonNegativeFloat], needs("train.lora_rank")] = 3e-4
     """Rate of those adapters."""
     augment: Trains[bool] = True
     """Random resized crop, colour jitter and flip. False: the evaluation crop."""
-    augment_on_device: Trains[bool] = False
+    augment_on_device: Annotated[Trains[bool], needs("train.augment", True)] = False
     """Resize, jitter and flip in torch on the worker's device. It rounds a few pixels otherwise."""
     reduced_decoding: Trains[bool] = False
     """Decode a large JPEG at a half, a quarter or an eighth of its size, where the crop allows."""
@@ -137,7 +146,7 @@ class TrainConfig(Section):
     """Keep the last epoch, or the best on `data.val`."""
     keep_epochs: Operates[list[PositiveInt]] = []
     """Epochs after which the weights are also kept, as `epochs/N.safetensors` in the run."""
-    val_episodes: Trains[PositiveInt] = 600
+    val_episodes: Annotated[Trains[PositiveInt], _VAL_SETS] = 600
     """Frozen episodes on `data.val` after each epoch."""
     precision: Trains[Precision] = "auto"
     """Auto: bfloat16 where the hardware makes it faster, else float32."""

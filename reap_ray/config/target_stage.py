@@ -10,9 +10,21 @@ from pydantic import (
     model_validator,
 )
 
-from reap_ray.config.fields import Auto, Distinct, Precision, Section, Text
+from reap_ray.config.fields import Auto, Distinct, Needs, Precision, Section, Text, needs
 from reap_ray.config.roles import Grows, Lists, Operates, Reads, Scores, Validates
 from reap_ray.config.settings import Setting
+
+_FROZEN = Needs(
+    lambda job: not all(setting.tunes for setting in job.eval.settings),
+    "Add frozen to eval.settings, or set finetune.episodes.",
+)
+_REGISTERS = Needs(lambda job: job.finetune.registers, "Set finetune.registers above 0.")
+_LEARNABLE = needs("finetune.register_kind", "learnable")
+_ADAPTERS = Needs(lambda job: job.finetune.trains != "all", "Set finetune.trains to lora or norms.")
+_EVERY_WEIGHT = Needs(
+    lambda job: job.finetune.trains == "all",
+    "Set finetune.adapter_lr instead, or finetune.trains=all.",
+)
 
 
 class EvalConfig(Section):
@@ -31,7 +43,7 @@ class EvalConfig(Section):
     """Query images per class."""
     imbalance: Validates[Annotated[float, Field(ge=0.01, le=1e6)] | None] = None
     """The Dirichlet parameter of the queries' class shares, commonly 2. Null: they are even."""
-    episodes: Scores[Grows[PositiveInt]] = 4000
+    episodes: Annotated[Scores[Grows[PositiveInt]], _FROZEN] = 4000
     """Episodes of the frozen settings."""
     settings: Scores[Lists[Annotated[list[Setting], Distinct, Field(min_length=1)]]] = [
         Setting.FROZEN
@@ -68,27 +80,29 @@ class FinetuneConfig(Section):
     """In the backbone: every weight, the norms' scales and shifts, or adapters on attention."""
     blocks: Scores[PositiveInt | None] = None
     """Only this many last blocks of a ViT train. Null: the whole backbone."""
-    lora_rank: Scores[PositiveInt] = 8
+    lora_rank: Annotated[Scores[PositiveInt], needs("finetune.trains", "lora")] = 8
     """Rank of the adapters."""
-    adapter_lr: Scores[NonNegativeFloat] = 7e-4
+    adapter_lr: Annotated[Scores[NonNegativeFloat], _ADAPTERS] = 7e-4
     """Rate of the backbone when it trains `lora` or `norms`."""
     registers: Scores[NonNegativeInt] = 16
     """Tokens added for the episode."""
-    register_kind: Scores[Literal["learnable", "random"]] = "learnable"
+    register_kind: Annotated[Scores[Literal["learnable", "random"]], _REGISTERS] = "learnable"
     """Random registers are drawn at `method.noise_std` in each step and dropped for the queries."""
-    register_init: Scores[Literal["corner", "mean", "noise"]] = "corner"
+    register_init: Annotated[Scores[Literal["corner", "mean", "noise"]], _REGISTERS, _LEARNABLE] = (
+        "corner"
+    )
     """Start as the support's mean patch at the corner, or at the mean position, or as noise."""
-    register_lr: Scores[NonNegativeFloat] = 1e-3
+    register_lr: Annotated[Scores[NonNegativeFloat], _REGISTERS, _LEARNABLE] = 1e-3
     """Rate of the learnable registers."""
-    head_lr: Scores[NonNegativeFloat] = 3e-4
+    head_lr: Annotated[Scores[NonNegativeFloat], needs("finetune.loss", "classifier")] = 3e-4
     """Rate of the episode's classifier."""
-    backbone_lr: Scores[NonNegativeFloat] = 1e-6
+    backbone_lr: Annotated[Scores[NonNegativeFloat], _EVERY_WEIGHT] = 1e-6
     """Rate of the backbone when it trains `all`; 0 freezes it."""
     augment: Scores[bool] = True
     """Train on random crops and colours. False: on each of `eval.views` in turn."""
-    mirror: Scores[bool] = True
+    mirror: Annotated[Scores[bool], needs("finetune.augment", True)] = True
     """Mirror half of the augmented views. `reap adapt` and the `accurate` job turn it off."""
-    views: Scores[PositiveInt | None] = None
+    views: Annotated[Scores[PositiveInt | None], needs("finetune.augment", True)] = None
     """Augmented views per support image, used in turn. Null: new in each step."""
     episodes_per_batch: Scores[PositiveInt] = 1
     """Episodes tuned together. Needs a frozen backbone."""

@@ -1,10 +1,15 @@
-"""Keys that a user set, but that have no effect on the command or the kind of job."""
+"""Keys that a user set, but that have no effect on the command or the kind of job.
+
+A key that depends on another says so itself, with `Needs` in its type.
+"""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple
 
 from reap_ray.common.progress import log
+from reap_ray.config.fields import Needs
+from reap_ray.config.loading import FIELDS
 from reap_ray.config.recipe import is_among
 from reap_ray.config.schema import Job
 from reap_ray.config.trials import representative_trials
@@ -12,170 +17,61 @@ from reap_ray.config.trials import representative_trials
 Command = Literal["run", "adapt", "export", "export a classifier"]
 
 
-class _Condition(NamedTuple):
+class _Unread(NamedTuple):
     keys: str
     """Keys and whole sections, with spaces between them."""
-    holds: Callable[[Job], object]
     remedy: str
     but_not: str = ""
 
-    def governs(self, key: str) -> bool:
-        return is_among(key, self.keys.split()) and not is_among(key, self.but_not.split())
+
+def _unread_by_job(job: Job) -> Iterator[_Unread]:
+    """The first that holds a key gives its remedy, so the widest come first."""
+    if job.kind == "predict":
+        yield _Unread(
+            "seed episode_seed backbone method data train eval finetune",
+            "A predict job runs its classifier as it was saved; change that with `reap adapt`.",
+            but_not="data.root eval.precision",
+        )
+    if job.kind == "analyze":
+        yield _Unread(
+            "eval finetune backbone.average",
+            "An analysis scores no episodes; set kind=evaluate.",
+            but_not="eval.targets eval.batch_size",
+        )
+    if job.kind in ("evaluate", "analyze"):
+        yield _Unread("train", "Nothing is trained; set kind=source.")
+    if not job.trains and job.kind != "analyze":
+        tunes_with_noise = job.tunes and job.finetune.register_kind == "random"
+        yield _Unread(
+            "train method data.source",
+            "Nothing is trained; set kind=source, with train.epochs above 0.",
+            but_not="train.epochs method.noise_std" if tunes_with_noise else "train.epochs",
+        )
+    if not any(setting.transductive for setting in job.eval.settings):
+        remedy = "Add frozen-transductive or finetune-transductive to eval.settings."
+        yield _Unread("eval.refine_rounds", remedy)
 
 
-def _tunes(job: Job) -> bool:
-    return any(setting.tunes for setting in job.eval.settings)
-
-
-def _never(job: Job) -> bool:
-    return False
-
-
-_SECTIONS = (
-    "kind name seed episode_seed data method train eval finetune scaling sweep analyze predict"
-)
-_EXPORTED_AS_IT_IS = "`reap export` writes the model as it is; use `reap run` or `adapt`."
-_FINETUNE_DETAILS = [
-    _Condition(
-        "finetune.register_kind finetune.register_init finetune.register_lr",
-        lambda job: job.finetune.registers,
-        "Set finetune.registers above 0.",
-    ),
-    _Condition(
-        "finetune.register_init finetune.register_lr",
-        lambda job: job.finetune.register_kind == "learnable",
-        "Set finetune.register_kind=learnable.",
-    ),
-    _Condition(
-        "finetune.head_lr",
-        lambda job: job.finetune.loss == "classifier",
-        "Set finetune.loss=classifier.",
-    ),
-    _Condition(
-        "finetune.backbone_lr",
-        lambda job: job.finetune.trains == "all",
-        "Set finetune.adapter_lr instead, or finetune.trains=all.",
-    ),
-    _Condition(
-        "finetune.adapter_lr",
-        lambda job: job.finetune.trains != "all",
-        "Set finetune.trains to lora or norms.",
-    ),
-    _Condition(
-        "finetune.lora_rank", lambda job: job.finetune.trains == "lora", "Set finetune.trains=lora."
-    ),
-    _Condition(
-        "finetune.views finetune.mirror",
-        lambda job: job.finetune.augment,
-        "Set finetune.augment=true.",
-    ),
-]
-# The first condition that fails gives the remedy, so the widest come first.
-_OF_ONE_RUN = [
-    _Condition("analyze", lambda job: job.kind == "analyze", "Set kind=analyze."),
-    _Condition(
-        "eval finetune backbone.average",
-        lambda job: job.kind != "analyze",
-        "An analysis scores no episodes; set kind=evaluate.",
-        but_not="eval.targets eval.batch_size",
-    ),
-    _Condition(
-        "train",
-        lambda job: job.kind == "source",
-        "Nothing is trained; set kind=source.",
-    ),
-    _Condition(
-        "train method data.source",
-        lambda job: job.trains or job.kind == "analyze",
-        "Nothing is trained; set kind=source, with train.epochs above 0.",
-        but_not="train.epochs method.noise_std",
-    ),
-    _Condition(
-        "method.noise_std",
-        lambda job: (
-            job.trains
-            or job.kind == "analyze"
-            or (_tunes(job) and job.finetune.register_kind == "random")
-        ),
-        "Nothing is trained; set kind=source, with train.epochs above 0.",
-    ),
-    _Condition("train.augment_on_device", lambda job: job.train.augment, "Set train.augment=true."),
-    _Condition(
-        "train.momentum", lambda job: job.train.optimizer == "sgd", "Set train.optimizer=sgd."
-    ),
-    _Condition(
-        "train.schedule_epochs train.final_lr_share",
-        lambda job: job.train.schedule == "cosine",
-        "Set train.schedule=cosine.",
-    ),
-    _Condition("train.lora_lr", lambda job: job.train.lora_rank, "Set train.lora_rank."),
-    _Condition(
-        "method.fade_in_steps",
-        lambda job: job.method.random_registers or job.method.fill == "noise",
-        "There is no noise to fade in.",
-    ),
-    _Condition("train.val_episodes", lambda job: job.val_sets, "Set data.val."),
-    _Condition(
-        "method.threshold",
-        lambda job: job.method.selection not in ("cluster", "random"),
-        "Set method.selection=threshold.",
-    ),
-    _Condition("finetune", _tunes, "Add finetune to eval.settings."),
-    *_FINETUNE_DETAILS,
-    _Condition(
-        "eval.episodes",
-        lambda job: not all(setting.tunes for setting in job.eval.settings),
-        "Add frozen to eval.settings, or set finetune.episodes.",
-    ),
-    _Condition(
-        "eval.refine_rounds",
-        lambda job: any(setting.transductive for setting in job.eval.settings),
-        "Add frozen-transductive or finetune-transductive to eval.settings.",
-    ),
-]
-_OF_THE_WHOLE_JOB = [
-    _Condition("predict", lambda job: job.kind == "predict", "Set kind=predict."),
-    _Condition(
-        "seed episode_seed backbone method data train eval finetune",
-        lambda job: job.kind != "predict",
-        "A predict job runs its classifier as it was saved; change that with `reap adapt`.",
-        but_not="data.root eval.precision",
-    ),
-    _Condition("data.cache_dir", lambda job: job.data.cache_gb, "Set data.cache_gb."),
-    _Condition("sweep", lambda job: job.kind == "sweep", "Set kind=sweep."),
-    _Condition("sweep.samples sweep.search", lambda job: job.sweep.space, "Set sweep.space."),
-    _Condition(
-        "sweep.grace_epochs sweep.reduction_factor",
-        lambda job: job.sweep.asha,
-        "Set sweep.asha=true.",
-    ),
-    _Condition(
-        "data.val",
-        lambda job: job.trains or job.kind == "sweep" or not job.data.val or job.chooses_average,
-        "Only training and sweeps validate; to score a set, add it to eval.targets.",
-    ),
-]
-_AVERAGED_BY_JOBS = _Condition(
-    "backbone.average", _never, "Run the `evaluate` job with it, and use that run's weights."
-)
-_OF_COMMANDS = {
-    "run": _OF_THE_WHOLE_JOB,
-    "adapt": [
-        _AVERAGED_BY_JOBS,
-        _Condition(
+def _unread_by_command(job: Job, command: Command) -> Iterator[_Unread]:
+    if command != "export a classifier":
+        remedy = "Run the `evaluate` job with it, and use that run's weights."
+        yield _Unread("backbone.average", remedy)
+    if command == "adapt":
+        yield _Unread(
             "kind name episode_seed data method train scaling sweep analyze eval.targets eval.ways "
             "eval.shots eval.queries eval.episodes eval.imbalance finetune.episodes "
             "predict finetune.episodes_per_batch finetune.shard_size",
-            _never,
             "`reap adapt` fits one classifier to the images that it is given; use `reap run`.",
             but_not="data.bad_images scaling.device method.noise_std",
-        ),
-        _Condition("finetune method.noise_std", _tunes, "Pass --finetune."),
-        *_FINETUNE_DETAILS,
-    ],
-    "export": [_AVERAGED_BY_JOBS, _Condition(_SECTIONS, _never, _EXPORTED_AS_IT_IS)],
-    "export a classifier": [_Condition(f"{_SECTIONS} backbone", _never, _EXPORTED_AS_IT_IS)],
-}
+        )
+        if not job.tunes:
+            yield _Unread("finetune method.noise_std", "Pass --finetune.")
+    else:
+        yield _Unread(
+            " ".join(Job.model_fields),
+            "`reap export` writes the model as it is; use `reap run` or `adapt`.",
+            but_not="storage tracking backbone" if command == "export" else "storage tracking",
+        )
 
 
 def warn_of_unused_keys(own_keys: Iterable[str], job: Job, command: Command = "run") -> None:
@@ -189,21 +85,20 @@ def unused_key_warnings(own_keys: Iterable[str], job: Job, command: Command = "r
     A key at its default is passed over, since a stored job.yaml spells out every key.
     """
     keys = [key for key in dict.fromkeys(own_keys) if _value(job, key) != _value(Job(), key)]
-    runs = [job] if command == "run" else []
-    swept: list[str] = []
+    jobs, swept = [job], []
     if command == "run" and job.kind == "sweep":
-        runs, swept = representative_trials(job), [*job.sweep.grid, *job.sweep.space]
+        of_the_sweep = {"kind": job.kind, "sweep": job.sweep}
+        jobs = [trial.model_copy(update=of_the_sweep) for trial in representative_trials(job)]
+        swept = [*job.sweep.grid, *job.sweep.space]
     unused = defaultdict(list)
     for key in keys:
         if key in swept:
             unused["The sweep sets it in every trial; take it out of the sweep."].append(key)
-        elif remedy := _remedy(key, _OF_COMMANDS[command], [job]) or _remedy(
-            key, _OF_ONE_RUN, runs
-        ):
+        elif remedy := _remedy(key, jobs, command):
             unused[remedy].append(key)
     if any(is_among(key, ["sweep.grid", "sweep.space"]) for key in keys):
         for key in swept:
-            if remedy := _remedy(key, _OF_ONE_RUN, runs):
+            if remedy := _remedy(key, jobs, command):
                 unused[remedy].append(f"sweeping {key}")
     return [
         f"{', '.join(names)} {'has' if len(names) == 1 else 'have'} no effect here. {remedy}"
@@ -211,14 +106,21 @@ def unused_key_warnings(own_keys: Iterable[str], job: Job, command: Command = "r
     ]
 
 
-def _remedy(key: str, conditions: list[_Condition], jobs: list[Job]) -> str | None:
+def _remedy(key: str, jobs: list[Job], command: Command) -> str | None:
     """None if the key counts in any of the jobs."""
-    governing = [condition for condition in conditions if condition.governs(key)]
-    remedies = [
-        next((condition.remedy for condition in governing if not condition.holds(job)), None)
-        for job in jobs
-    ]
-    return remedies[0] if remedies and all(remedies) else None
+    firsts = [next(_remedies(key, job, command), None) for job in jobs]
+    return firsts[0] if all(firsts) else None
+
+
+def _remedies(key: str, job: Job, command: Command) -> Iterator[str]:
+    for unread in _unread_by_job(job) if command == "run" else _unread_by_command(job, command):
+        if is_among(key, unread.keys.split()) and not is_among(key, unread.but_not.split()):
+            yield unread.remedy
+    names = key.split(".")[:2]
+    for field in (Job.model_fields.get(names[0]), FIELDS.get(".".join(names))):
+        for mark in field.metadata if field else ():
+            if isinstance(mark, Needs) and not mark.holds(job):
+                yield mark.remedy
 
 
 def _value(job: Job, key: str) -> object:

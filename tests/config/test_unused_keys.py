@@ -21,6 +21,8 @@ def warnings_of(name, *overrides):
         ("evaluate", "eval.refine_rounds=2", "eval.settings=frozen-transductive"),
         ("source", "analyze.images=9", "kind=analyze"),
         ("source", "method.threshold=0.5", "method.selection=threshold"),
+        ("source", "train.momentum=0.5", "train.optimizer=sgd"),
+        ("analyze", "eval.cache_gb=1", "kind=evaluate"),
         ("sweep", "sweep.grace_epochs=2", "sweep.asha=true"),
     ],
 )
@@ -57,6 +59,7 @@ def test_a_sweep_counts_a_key_that_any_trial_uses():
         ("adapt", ["finetune.steps=50", "eval.settings=finetune"], []),
         ("adapt", ["eval.shots=3", "train.epochs=1"], ["reap run"]),
         ("adapt", ["backbone.image_size=32", "data.bad_images=skip", "eval.head=euclidean"], []),
+        ("adapt", ["eval.cache_gb=1", "eval.refine_rounds=2"], []),
         ("export", ["eval.ways=3", "backbone.image_size=32"], ["reap export"]),
     ],
 )
