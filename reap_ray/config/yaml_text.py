@@ -1,13 +1,13 @@
 """YAML 1.2 as users type it, read within limits."""
 
+import codecs
 import io
 import re
 from pathlib import Path
 from typing import Any
 
-from charset_normalizer import from_bytes
-from ruamel.yaml import YAML, AliasEvent, CollectionEndEvent, CollectionStartEvent, ScalarNode
-from ruamel.yaml.constructor import SafeConstructor
+from ruamel.yaml import YAML, AliasEvent, CollectionEndEvent, CollectionStartEvent
+from ruamel.yaml.constructor import ConstructorError, SafeConstructor
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from reap_ray.common.errors import InputError
@@ -18,19 +18,14 @@ MAX_VALUES = 100_000
 _PLAIN_NUMBER = re.compile(
     r"[-+]?(0|[1-9]\d{0,30}|(\d+\.\d*|\.\d+)([eE][-+]?\d+)?|\d+[eE][-+]?\d+)"
 )
+_CONVERTED_TAG = re.compile(r"tag:yaml\.org,2002:(int|float|timestamp|value)")
 
 
 class _JobConstructor(SafeConstructor):
     """Keys are text, and so are names such as `007`, `2024_01` and `2024-01-31`."""
 
     def construct_object(self, node: Any, deep: bool = False) -> Any:
-        kind = str(node.tag).removeprefix("tag:yaml.org,2002:")
-        is_converted = isinstance(node, ScalarNode) and kind in (
-            "int",
-            "float",
-            "timestamp",
-            "value",
-        )
+        is_converted = node.id == "scalar" and _CONVERTED_TAG.fullmatch(str(node.tag))
         if is_converted and not _PLAIN_NUMBER.fullmatch(node.value):
             return node.value
         return super().construct_object(node, deep)
@@ -39,11 +34,13 @@ class _JobConstructor(SafeConstructor):
         return {str(key): value for key, value in super().construct_mapping(node, deep).items()}
 
     def flatten_mapping(self, node: Any) -> None:
-        """ruamel.yaml itself checks for repeated keys only where there is no `<<`."""
-        own: dict[str, None] = {}
+        """ruamel.yaml's own check quotes the values, and passes over a mapping with `<<`."""
+        seen = set()
         for key, _ in node.value if node.merge is None else ():
-            self.check_mapping_key(node, key, own, str(key.value), None)
-            own[str(key.value)] = None
+            if (name := str(key.value)) in seen:
+                problem = f"the key '{name}' appears twice"
+                raise ConstructorError(problem=problem, problem_mark=key.start_mark)
+            seen.add(name)
         super().flatten_mapping(node)
 
 
@@ -84,11 +81,8 @@ def parse_yaml(text: str, origin: str) -> Any:
         return _yaml().load(text)
     except MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        problem = re.sub(
-            r'found duplicate key "(.*?)" with.*', r"the key '\1' appears twice", str(error.problem)
-        )
-        fix = "Indent with spaces, not tabs." if "\\t" in problem else "Fix the YAML."
-        raise InputError(f"{origin}{line}: {problem}. {fix}") from None
+        fix = "Indent with spaces, not tabs." if "\\t" in str(error.problem) else "Fix the YAML."
+        raise InputError(f"{origin}{line}: {error.problem}. {fix}") from None
     except (YAMLError, ValueError, KeyError, AssertionError) as error:
         raise InputError(f"{origin} is not YAML: {' '.join(str(error).split())}") from None
 
@@ -101,11 +95,13 @@ def read_yaml(path: Path) -> Any:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
     if len(raw) > MAX_BYTES:
         raise InputError(f"{path} is over {MAX_BYTES:,} bytes. Is it really a job file?")
-    text = from_bytes(raw, cp_isolation=["utf_8", "utf_16"]).best()  # YAML is always Unicode
-    if text is None:
-        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.")
+    is_wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = raw.decode("utf-16" if is_wide else "utf-8-sig")
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     # Text pasted from a web page is often indented with no-break spaces.
-    return parse_yaml(str(text).replace("\N{NO-BREAK SPACE}", " "), str(path))
+    return parse_yaml(text.replace("\N{NO-BREAK SPACE}", " "), str(path))
 
 
 def dump_yaml(values: object) -> str:
