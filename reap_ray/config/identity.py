@@ -1,7 +1,7 @@
-"""Which keys make two jobs the same, whatever release wrote them.
+"""Which keys make two jobs the same.
 
-Stored runs and caches are named by hashes of these keys. So a key that format 1 lacks counts only
-when it is not at its default, and adding a key changes no stored name.
+Stored work is named by hashes of these keys. So a new key counts only when it is not at its
+default, and adding one changes no stored name.
 """
 
 from collections.abc import Callable, Mapping
@@ -14,24 +14,7 @@ from reap_ray.config.recipe import flatten, redacted
 from reap_ray.config.roles import GROWS, Role
 from reap_ray.config.schema import Job
 from reap_ray.config.settings import Setting
-
-# Never extend this.
-_FORMAT_1 = {
-    "": "kind seed episode_seed selected_on_target",
-    "backbone.": "weights image_size architecture heads",
-    "method.": """registers register_kind register_depth noise_std learn_noise_std replace_ratio
-        anchor_ratio descriptor selection threshold fill block noise_tokens""",
-    "data.": "source val bad_images",
-    "train.": """epochs batch_size optimizer backbone_lr head_lr weight_decay augment select
-        val_episodes precision""",
-    "eval.": "targets ways shots queries episodes settings head refine_rounds",
-    "finetune.": """episodes steps registers register_kind register_init register_lr head_lr
-        backbone_lr views episodes_per_batch precision""",
-    "sweep.": """grid arms space search samples seeds asha grace_epochs reduction_factor
-        select_on_target""",
-    "analyze.": "models images attention_images bootstrap noise_levels draws",
-}
-_ALWAYS_COUNTED = {prefix + name for prefix, names in _FORMAT_1.items() for name in names.split()}
+from reap_ray.migrations.runs import ALWAYS_IN_A_RECIPE
 
 
 def _field(key: str) -> FieldInfo:
@@ -56,7 +39,7 @@ def _counted(job: Job, wanted: Callable[[str], bool]) -> dict[str, Any]:
         key: value
         for key, value in values.items()
         if wanted(key)
-        and (key in _ALWAYS_COUNTED or key not in FIELDS or value != FIELDS[key].default)
+        and (key in ALWAYS_IN_A_RECIPE or key not in FIELDS or value != FIELDS[key].default)
     }
 
 

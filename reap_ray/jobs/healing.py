@@ -5,22 +5,23 @@ whole. The ordinary resume then does the rest.
 """
 
 import uuid
+from collections.abc import Callable
 from contextlib import suppress
 
 from reap_ray.backbones.backbone import Backbone
 from reap_ray.common.errors import DamagedFileError, InputError
 from reap_ray.common.progress import log
-from reap_ray.common.seal import SEAL
+from reap_ray.common.seal import SEAL, broken_files
 from reap_ray.common.text import redact
 from reap_ray.config.identity import recipe_differences, recipe_of
 from reap_ray.config.schema import Job
-from reap_ray.jobs.precision_choice import surviving_auto_precision
-from reap_ray.runs.damage import damaged_files
+from reap_ray.runs.auto_precision import AutoPrecision, Rule
 from reap_ray.runs.data_summary import DataSummary
-from reap_ray.runs.description import Code, Description, InputIdentity
+from reap_ray.runs.description import Code, Description
 from reap_ray.runs.folder import RunFolder
 from reap_ray.runs.history import rewrite_history
 from reap_ray.runs.provenance import package_versions
+from reap_ray.runs.status import Status
 
 _WORK = ("weights.safetensors", "results.json", "checkpoints/index.json", "trials", "predictions")
 
@@ -28,7 +29,7 @@ _WORK = ("weights.safetensors", "results.json", "checkpoints/index.json", "trial
 def heal(job: Job, run: RunFolder) -> None:
     if not run.was_begun:
         return
-    damaged = _damaged(run)
+    damaged = damaged_files(run)
     if "job.yaml" in damaged:
         _require_known_recipe(job, run, damaged)
     if "proposals.json" in damaged or _lacks_proposals(job, run):
@@ -39,12 +40,38 @@ def heal(job: Job, run: RunFolder) -> None:
     # A trial needs no job.yaml or run.json, since the sweep's own vouch for it.
     for trial in map(RunFolder, (run / "trials").children()):
         if trial.was_begun:
-            _wind_back(trial, _damaged(trial))
+            _wind_back(trial, damaged_files(trial))
     _wind_back(run, damaged)
     if "run.json" in damaged:
-        _describe_anew(job, run)
+        run.write("run", _surviving_description(job, run).stored())
     if "job.yaml" in damaged:
         run.write_job(job)
+
+
+def damaged_files(run: RunFolder) -> list[str]:
+    """By their checksums. Without those, as in an unfinished run, each must at least be read."""
+    if (broken := broken_files(run.location)) is not None:
+        return broken
+    damaged = []
+
+    def check(name: str, read: Callable[[], object]) -> bool:
+        with suppress(DamagedFileError):
+            if (run / name).exists():
+                read()
+                return True
+        damaged.append(name)
+        return False
+
+    check("job.yaml", run.read_job)
+    check("run.json", lambda: run.description)
+    status = run.status if check("status.json", lambda: run.status) else Status()
+    if run.weights.exists() or status.epochs_trained:
+        check(run.weights.name, lambda: Backbone.read(run.weights))
+    if (run.has_results or status.is_complete) and check("results.json", lambda: run.results):
+        for row in run.results.all_rows():
+            if not row.episodes_file.startswith("trials/"):
+                check(row.episodes_file, (run / row.episodes_file).read_table)
+    return damaged
 
 
 def _lacks_proposals(job: Job, run: RunFolder) -> bool:
@@ -54,14 +81,6 @@ def _lacks_proposals(job: Job, run: RunFolder) -> bool:
     except DamagedFileError:
         return True
     return job.sweep.search == "optuna" and not has_them and bool(run.trials())
-
-
-def _damaged(run: RunFolder) -> list[str]:
-    damaged = damaged_files(run)
-    trained = run.weights.exists() or ("status.json" not in damaged and run.status.epochs_trained)
-    if trained and not (run / SEAL).exists() and _trained_weights(run) is None:
-        damaged.append(run.weights.name)
-    return damaged
 
 
 def _trained_weights(run: RunFolder) -> Backbone | None:
@@ -105,27 +124,37 @@ def _wind_back(run: RunFolder, damaged: list[str]) -> None:
     run.set_state("stopped")
 
 
-def _describe_anew(job: Job, run: RunFolder) -> None:
-    described = Description(
+def _surviving_description(job: Job, run: RunFolder) -> Description:
+    """With the inputs that trained weights depend on. Targets are simply scored again."""
+    weights: dict[str, str] = {}
+    data: dict[str, DataSummary] = {}
+    trained = _trained_weights(run)
+    auto_precision = _precision_shown(job, run, trained)
+    for trial in run.trials():
+        with suppress(DamagedFileError):
+            described = trial.description
+            weights |= described.weights
+            data |= described.data
+            auto_precision = described.auto_precision
+    if job.kind == "source" and run.has_results and (initial := run.results.initial):
+        weights[redact(job.backbone.weights)] = initial[0].weights_fingerprint
+    if trained and trained.origin.source:
+        data[redact(job.training_set)] = trained.origin.source
+    return Description(
         id=uuid.uuid4().hex,
         code=Code(commit=None, hash="unknown"),
         versions=package_versions(),
-        auto_precision=surviving_auto_precision(job, run, _trained_weights(run)),
-        **dict(_surviving_identity(job, run)),
+        weights=weights,
+        data=data,
+        auto_precision=auto_precision,
     )
-    run.write("run", described.stored())
 
 
-def _surviving_identity(job: Job, run: RunFolder) -> InputIdentity:
-    """Of the inputs that trained weights depend on. Targets are simply scored again."""
-    weights: dict[str, str] = {}
-    data: dict[str, DataSummary] = {}
-    for trial in run.trials():
-        with suppress(DamagedFileError):
-            weights |= trial.description.weights
-            data |= trial.description.data
-    if job.kind == "source" and run.has_results and (initial := run.results.initial):
-        weights[redact(job.backbone.weights)] = initial[0].weights_fingerprint
-    if (trained := _trained_weights(run)) and trained.origin.source:
-        data[redact(job.training_set)] = trained.origin.source
-    return InputIdentity(weights=weights, data=data)
+def _precision_shown(job: Job, run: RunFolder, trained: Backbone | None) -> AutoPrecision | Rule:
+    """What `auto` stood for, going by the weights and the results."""
+    found = []
+    if trained and trained.origin.recipe and job.train.precision == "auto":
+        found.append(trained.origin.recipe["train.precision"])
+    if run.has_results and job.eval.precision == "auto":
+        found += [row.precision for row in run.results.results[:1]]
+    return AutoPrecision(training=found[0], features=found[-1]) if found else "pending"

@@ -23,6 +23,7 @@ from reap_ray.episodes.shards import Executor
 from reap_ray.jobs.mixing import divided_by_class, find_start, mixed
 from reap_ray.jobs.predict.inputs import PredictInputs
 from reap_ray.methods import check_backbone
+from reap_ray.migrations.runs import upgraded_names
 from reap_ray.runs.data_summary import DataSummary
 from reap_ray.runs.description import InputIdentity
 from reap_ray.runs.folder import RunFolder
@@ -79,13 +80,9 @@ class Inputs:
     def are_renamed_since(self, run: RunFolder) -> bool:
         """Whether the results of a run that has ended bear other names than these sets do."""
         sets = {redact(path): images for path, images in self.sets.items()}
-        if recorded := run.description.names:
-            return any(recorded.get(path, s.names_key) != s.names_key for path, s in sets.items())
-        return any(
-            (run / row.classes_file).read_json()["classes"] != sets[row.target].classes
-            for row in run.results.results
-            if row.target in sets and (run / row.classes_file).exists()
-        )
+        classes = {path: images.classes for path, images in sets.items()}
+        recorded = upgraded_names(run.description.names, run.scored_classes(), classes)
+        return any(recorded.get(path, s.names_key) != s.names_key for path, s in sets.items())
 
 
 @dataclass

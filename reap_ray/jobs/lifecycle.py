@@ -19,7 +19,6 @@ from reap_ray.jobs.source import SourceRun
 from reap_ray.jobs.sweep.job import run_sweep
 from reap_ray.jobs.sweep.trial import Sweep
 from reap_ray.runs import resuming
-from reap_ray.runs.damage import finish
 from reap_ray.runs.folder import RunFolder
 from reap_ray.runs.locking import exclusive
 from reap_ray.runs.status import State
@@ -72,7 +71,7 @@ def _run_to_an_end(prepared: PreparedJob, platform: Platform, mirror: Mirror) ->
             _end_all(run, "failed", str(error))
         raise
     else:
-        finish(run)
+        run.finish()
     finally:
         mirror.close()
 

@@ -1,11 +1,7 @@
 """Deciding once, for a whole run, what `auto` stands for in its precision keys."""
 
 from collections.abc import Sequence
-from contextlib import suppress
-from typing import Literal
 
-from reap_ray.backbones.backbone import Backbone
-from reap_ray.common.errors import DamagedFileError
 from reap_ray.common.precision import imposed_precision, warn_of_slow_bfloat16
 from reap_ray.common.progress import log
 from reap_ray.config.schema import Job
@@ -22,7 +18,7 @@ def choose_auto_precision(
     if isinstance(recorded, AutoPrecision):
         return recorded
     devices = _devices(trials, platform)
-    if recorded is None:  # as the release that began it computed
+    if recorded == "gpu-training":
         training = _fastest(devices, platform) if devices == {"cuda"} else "float32"
         return AutoPrecision(training=training, features="float32")
     chosen = imposed_precision() or _fastest(devices, platform)
@@ -53,31 +49,12 @@ def _fastest(devices: set[str], platform: Platform) -> str:
 
 
 def precisions_used(job: Job) -> dict[str, str]:
-    tunes = any(setting.tunes for setting in job.eval.settings)
     return {
         **({"training": job.train.precision} if job.trains else {}),
-        **({"fine-tuning": job.finetune.precision} if tunes else {}),
+        **({"fine-tuning": job.finetune.precision} if job.tunes else {}),
         "features": job.eval.precision,
     }
 
 
 def describe_precisions(used: dict[str, str]) -> str:
     return ", ".join(f"{work} in {precision}" for work, precision in used.items())
-
-
-def surviving_auto_precision(
-    job: Job, run: RunFolder, trained: Backbone | None
-) -> AutoPrecision | Literal["pending"] | None:
-    """For a run that has lost its run.json, from its trials, its weights or its results."""
-    for trial in run.trials():
-        with suppress(DamagedFileError):
-            return trial.description.auto_precision
-    found = []
-    if trained and trained.origin.recipe and job.train.precision == "auto":
-        found.append(trained.origin.recipe.get("train.precision", "auto"))
-    if run.has_results and job.eval.precision == "auto":
-        rows = run.results.results
-        found += [row.stored().get("precision", "auto") for row in rows[:1]]
-    if "auto" in found:  # only earlier releases left it unsettled
-        return None
-    return AutoPrecision(training=found[0], features=found[-1]) if found else "pending"

@@ -11,9 +11,11 @@ _ORDER = """tau cls_token reg_token pos_embed patch_embed.proj norm_pre blocks n
 _ORDER_IN_A_BLOCK = ["norm1", "attn.qkv", "attn.proj", "ls1", "norm2", "mlp.fc1", "mlp.fc2", "ls2"]
 
 
-def from_format_1(
+def upgraded_checkpoint(
     tensors: dict[str, Tensor], header: dict[str, Any]
 ) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    if header["format"] > 1:
+        return tensors, header
     renamed = {key.replace("/perturbed.encoder.", "/encoder."): t for key, t in tensors.items()}
     names = [key.removeprefix("model/") for key in renamed if key.startswith("model/")]
     names.sort(key=_place)

@@ -1,7 +1,12 @@
 """What `auto` stands for in a job's precision keys."""
 
+from typing import Literal
+
 from reap_ray.common.record import Record
 from reap_ray.config.schema import Job
+
+Rule = Literal["pending", "gpu-training"]
+"""What will take the workers' fastest precision: all work, or only training on GPUs."""
 
 
 class AutoPrecision(Record):

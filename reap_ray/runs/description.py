@@ -1,9 +1,9 @@
 """run.json: the code, weights and data that a run was made from."""
 
-from typing import Any, Literal
+from typing import Any
 
 from reap_ray.common.record import Record
-from reap_ray.runs.auto_precision import AutoPrecision
+from reap_ray.runs.auto_precision import AutoPrecision, Rule
 from reap_ray.runs.data_summary import DataSummary
 
 
@@ -26,8 +26,8 @@ class Description(InputIdentity):
     versions: dict[str, str]
     recipe: dict[str, Any] = {}  # noqa: RUF012
     """The keys that decide its results, in case job.yaml is lost."""
-    auto_precision: AutoPrecision | Literal["pending"] | None = None
-    """Pending until the run's first workers are there. None: an earlier release began the run."""
+    auto_precision: AutoPrecision | Rule
+    """A rule until the run's first workers are there."""
     code_changed: str | None = None
     """The hash of other code that has resumed the run."""
     selected_on_target: str | None = None

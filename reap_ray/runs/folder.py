@@ -1,6 +1,8 @@
 """`<storage>/<name>/`: everything that a job has done. The tracker only mirrors it."""
 
+import re
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -11,12 +13,13 @@ from reap_ray.common.errors import DamagedFileError, InputError, check_format
 from reap_ray.common.guard import OwnFiles, is_free
 from reap_ray.common.location import Location, is_uri
 from reap_ray.common.progress import Activity
-from reap_ray.common.seal import SEAL, has_changed
+from reap_ray.common.seal import SEAL, has_changed, write_seal
 from reap_ray.common.text import redact
 from reap_ray.config.loading import describe_invalid, validate_job
 from reap_ray.config.recipe import job_text
 from reap_ray.config.schema import Job
 from reap_ray.config.yaml_text import parse_yaml
+from reap_ray.migrations.runs import upgraded_description
 from reap_ray.runs.auto_precision import AutoPrecision
 from reap_ray.runs.description import Description
 from reap_ray.runs.results import Results
@@ -24,6 +27,11 @@ from reap_ray.runs.status import State, Status
 
 FORMAT = 1
 _REBUILD = "Run its job again, which rebuilds what it can."
+# Not checkpoints or trials, which have checksums of their own, nor files that the user adds.
+_SEALED = re.compile(
+    r"(job|best)\.yaml|(run|status|results|metrics|analysis|proposals)\.json|unreadable\.csv|"
+    r"(weights|averaged)\.safetensors|(curves|episodes|figures|predictions|report)/.*"
+)
 Stored = TypeVar("Stored", bound=BaseModel)
 
 
@@ -125,7 +133,7 @@ class RunFolder:
 
     @property
     def status(self) -> Status:
-        return self._record(Status, "status")
+        return self._record(Status, "status", self.read("status"))
 
     @property
     def state(self) -> State | None:
@@ -133,6 +141,11 @@ class RunFolder:
 
     def set_state(self, state: State, error: str | None = None) -> None:
         self.update_status(state=state, error=error and redact(error))
+
+    def finish(self, state: State = "finished") -> None:
+        """With checksums, so that later damage cannot pass for content."""
+        self.set_state(state)
+        write_seal(self.location, filter(_SEALED.fullmatch, self.location.file_sizes()))
 
     def update_status(self, **changes: Any) -> None:
         status = self.status
@@ -152,7 +165,7 @@ class RunFolder:
 
     @property
     def description(self) -> Description:
-        return self._record(Description, "run")
+        return self._record(Description, "run", upgraded_description(self.read("run")))
 
     def settled(self, job: Job) -> Job:
         """`job` with the precisions that `auto` stands for in this run."""
@@ -165,7 +178,7 @@ class RunFolder:
 
     @property
     def results(self) -> Results:
-        results = self._record(Results, "results")
+        results = self._record(Results, "results", self.read("results"))
         if has_changed(self.location, "results.json"):
             raise DamagedFileError(self / "results.json", "its checksum differs", _REBUILD)
         return results
@@ -173,9 +186,15 @@ class RunFolder:
     def write_results(self, results: Results) -> None:
         self.write("results", results.stored())
 
-    def _record(self, kind: type[Stored], name: str) -> Stored:
+    def scored_classes(self) -> Iterator[tuple[str, list[str]]]:
+        """Each result's target, and the class names that it was written with."""
+        for row in self.results.results:
+            if (file := self / row.classes_file).exists():
+                yield row.target, file.read_json()["classes"]
+
+    def _record(self, kind: type[Stored], name: str, content: dict[str, Any]) -> Stored:
         try:
-            return kind.model_validate(self.read(name))
+            return kind.model_validate(content)
         except ValidationError as error:
             file = self / f"{name}.json"
             reason = describe_invalid(error)[:200].rstrip(".") if file.exists() else "it is missing"

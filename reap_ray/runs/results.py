@@ -80,3 +80,6 @@ class Results(Record):
     def sections(self) -> dict[str, tuple[ResultRow, ...]]:
         names = ("results", "initial", "validation", "initial_validation")
         return {name: getattr(self, name) for name in names if getattr(self, name)}
+
+    def all_rows(self) -> list[ResultRow]:
+        return [row for rows in self.sections().values() for row in rows]

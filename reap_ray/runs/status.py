@@ -19,3 +19,7 @@ class Status(BaseModel):
     pruned: bool = False
     """ASHA has stopped this trial's training. It may still have to be scored."""
     updated: float = 0.0
+
+    @property
+    def is_complete(self) -> bool:
+        return self.state in ("finished", "pruned")

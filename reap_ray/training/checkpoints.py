@@ -10,7 +10,7 @@ from torch import Tensor
 from reap_ray.backbones.tensor_files import pack_tensors, unpack_tensors
 from reap_ray.common.errors import DamagedFileError, ReapError, check_format, first_line
 from reap_ray.common.progress import log
-from reap_ray.migrations.checkpoints import from_format_1
+from reap_ray.migrations.checkpoints import upgraded_checkpoint
 from reap_ray.runs.folder import RunFolder
 from reap_ray.training.state import TrainState
 
@@ -52,7 +52,7 @@ class Checkpoints:
         tensors, header = unpack_tensors(data, file)
         check_format(header["format"], FORMAT, file)
         self._last_good = entry._replace(sha256=checksum)
-        return from_format_1(tensors, header) if header["format"] == 1 else (tensors, header)
+        return upgraded_checkpoint(tensors, header)
 
     def save(self, state: TrainState) -> None:
         tensors, header = state.snapshot()

@@ -12,10 +12,10 @@ from reap_ray import InputError
 from reap_ray.backbones.backbone import Backbone
 from reap_ray.common.location import Location
 from reap_ray.config.loading import with_values
+from reap_ray.jobs.healing import damaged_files
 from reap_ray.jobs.in_process import ThisProcess
 from reap_ray.jobs.lifecycle import run_on
 from reap_ray.report.arms import collect_arms
-from reap_ray.runs.damage import damaged_files, finish
 from reap_ray.runs.glance import glance_at
 from reap_ray.runs.history import read_history
 from tests.support import tiny_job
@@ -159,11 +159,18 @@ def test_a_run_without_checksums_is_rebuilt_with_no_training(
     assert len(tracked(single.job)[1]) == before
 
 
+def test_damaged_checksums_do_not_hide_damaged_weights(single, run_here):
+    single.reset()
+    for name in (".checksums.json", "weights.safetensors"):
+        harm(single.storage / "reap" / name, "cut", random.Random(0))
+    assert outcome(run_here(single.job)) == single.clean
+
+
 def test_an_altered_result_is_never_shown_and_a_users_own_file_stays(single, run_here):
     single.reset()
     run = run_here(single.job)
     (run / "notes.txt").write_bytes(b"first")
-    finish(run)
+    run.finish()
     (run / "notes.txt").write_bytes(b"second")
     (file := run / "results.json").write_bytes(
         file.read_bytes().replace(b'"shots": 2', b'"shots": 3')
@@ -177,7 +184,7 @@ def test_a_stopped_trial_that_lost_its_weights_trains_again(sweep, run_here):
     sweep.reset()
     trial = run_here(sweep.job).trials()[0]
     trial.update_status(pruned=True)
-    finish(trial, "pruned")
+    trial.finish("pruned")
     trial.weights.delete()
     assert outcome(run_here(sweep.job)) == sweep.clean
 

@@ -16,7 +16,6 @@ from reap_ray.jobs.checks.dry_run import plan_lines
 from reap_ray.jobs.checks.preflight import preflight
 from reap_ray.jobs.in_process import ThisProcess
 from reap_ray.jobs.lifecycle import run_on
-from reap_ray.runs.damage import finish
 from reap_ray.runs.folder import RunFolder
 from reap_ray.runs.statistics import episode_accuracies
 from reap_ray.tracking.store import load_any_backbone
@@ -86,7 +85,7 @@ def test_a_finished_job_says_so_and_fills_a_tracker_that_lacks_it(
 ):
     run = RunFolder.of(copy_of_trained)
     run.write("run", run.read("run") | {"code": {"commit": None, "hash": "older"}})
-    finish(run)
+    run.finish()
     before = run.read("status")
     assert run_here(copy_of_trained).read("status") == before
     assert "already finished" in caplog.text and "code has changed" in caplog.text

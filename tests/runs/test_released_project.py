@@ -73,6 +73,14 @@ def test_the_run_resumes_to_the_weights_of_the_release(run_here, caplog):
     assert run.results.model.epoch == EXPECTED["run_epoch"]
 
 
+@pytest.mark.parametrize("loses_its_record", [False, True])
+def test_the_run_keeps_the_precision_of_the_release(run_here, loses_its_record):
+    if loses_its_record:
+        Path("runs/run/run.json").unlink()
+    run = run_here(stored_job("run", "train.epochs=3"))
+    assert run.read("run")["auto_precision"] == {"training": "float32", "features": "float32"}
+
+
 def test_the_sweep_and_its_function_plugins_resume(run_here, caplog):
     own, plain = run_here(stored_job("sweep", "train.epochs=2")).trials()
     assert caplog.text.count("from step 2") == 2

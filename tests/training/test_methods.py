@@ -15,9 +15,9 @@ from reap_ray.config.plugins import plugin_sources
 from reap_ray.config.source_stage import MethodConfig
 from reap_ray.methods import check_method
 from reap_ray.methods.reap.perturbation import with_learnable_registers
-from reap_ray.migrations.checkpoints import from_format_1
-from reap_ray.training import try_step
+from reap_ray.migrations.checkpoints import upgraded_checkpoint
 from reap_ray.training.group import Group
+from reap_ray.training import try_step
 from reap_ray.training.sampling import SourceBatches
 from tests.backbones.test_families import load, timm_folder
 from tests.support import ROOT, backbone_of, picture, same_tensors, tiny_vit, write
@@ -249,6 +249,7 @@ def test_format_1_numbered_its_moments_in_timms_order(family):
     names = ["perturbed.tau", *vit, learned, "classifier.weight", "classifier.bias"]
     old = {f"model/{n.replace('encoder', 'perturbed.encoder')}": None for n in sorted(names)}
     old |= {f"optimizer/{number}/step": name for number, name in enumerate(names)}
-    new, header = from_format_1(old | {"window": torch.tensor([3.0, 0.5, 1.5, 2])}, {})
+    old |= {"window": torch.tensor([3.0, 0.5, 1.5, 2])}
+    new, header = upgraded_checkpoint(old, {"format": 1})
     assert [new[f"optimizer/{name}/step"] for name in names] == names
     assert new["window"].tolist() == [3, 50, 1.5] and header["window_steps"] == 2

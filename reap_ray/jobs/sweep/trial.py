@@ -26,7 +26,6 @@ from reap_ray.jobs.checks.plugins import check_plugins
 from reap_ray.jobs.inputs import InputLoader, Inputs
 from reap_ray.jobs.source import SourceRun
 from reap_ray.runs import resuming
-from reap_ray.runs.damage import finish
 from reap_ray.runs.folder import RunFolder
 from reap_ray.runs.history import read_history, rewrite_history
 from reap_ray.runs.locking import exclusive
@@ -188,7 +187,7 @@ class _Trial:
         if rung is None:
             self._score(source)
             drop_checkpoints(run, keep_last=not pruned)
-            finish(run, "pruned" if pruned else "finished")
+            run.finish("pruned" if pruned else "finished")
 
     def _train_or_adopt(self, source: SourceRun, until_epoch: int) -> None:
         """Trials that differ only in their target stage share one training."""
