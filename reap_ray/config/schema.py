@@ -188,6 +188,10 @@ class Job(Section):
         return self.kind in ("source", "sweep") and self.train.epochs > 0
 
     @property
+    def scores_episodes(self) -> bool:
+        return self.kind not in ("analyze", "predict")
+
+    @property
     def tunes(self) -> bool:
         return any(setting.tunes for setting in self.eval.settings)
 

@@ -86,7 +86,7 @@ def trial_jobs(job: Job, point: Point) -> list[Job]:
     base = job.model_copy(
         update={
             "kind": "source",
-            "sweep": SECTIONS["sweep"](),
+            "sweep": SweepConfig(),
             "episode_seed": job.seed_of_episodes,
             "selected_on_target": job.sweep.select_on_target or job.selected_on_target,
         }

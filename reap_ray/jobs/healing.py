@@ -21,7 +21,7 @@ from reap_ray.runs.description import Code, Description
 from reap_ray.runs.folder import RunFolder
 from reap_ray.runs.history import rewrite_history
 from reap_ray.runs.provenance import package_versions
-from reap_ray.runs.status import Status
+from reap_ray.runs.status import WITH_RESULTS, Status
 
 _WORK = ("weights.safetensors", "results.json", "checkpoints/index.json", "trials", "predictions")
 
@@ -67,7 +67,8 @@ def damaged_files(run: RunFolder) -> list[str]:
     status = run.status if check("status.json", lambda: run.status) else Status()
     if run.weights.exists() or status.epochs_trained:
         check(run.weights.name, lambda: Backbone.read(run.weights))
-    if (run.has_results or status.is_complete) and check("results.json", lambda: run.results):
+    has_ended = run.has_results or status.state in WITH_RESULTS
+    if has_ended and check("results.json", lambda: run.results):
         for row in run.results.all_rows():
             if not row.episodes_file.startswith("trials/"):
                 check(row.episodes_file, (run / row.episodes_file).read_table)

@@ -13,6 +13,7 @@ from reap_ray.common.record import Record
 from reap_ray.runs.folder import RunFolder
 from reap_ray.runs.locking import is_live
 from reap_ray.runs.results import Results
+from reap_ray.runs.status import WITH_RESULTS
 
 _RUNS_AT_ONCE = 16
 
@@ -91,7 +92,7 @@ def _with_records(glance: Glance, run: RunFolder) -> Glance:
         age_seconds=time.time() - max(status.updated, activity.time if activity else 0),
         error=status.error,
     )
-    if status.state in ("finished", "pruned"):
+    if status.state in WITH_RESULTS:
         return _with_results(glance, run.results, status.epochs_trained)
     return _with_activity(glance, activity) if activity else glance
 
@@ -105,7 +106,7 @@ def _with_activity(glance: Glance, activity: Activity) -> Glance:
 
 def _with_results(glance: Glance, results: Results, epochs: int) -> Glance:
     if results.trials:
-        done = sum(trial.state in ("finished", "pruned") for trial in results.trials)
+        done = sum(trial.state in WITH_RESULTS for trial in results.trials)
         progress = f"Trials {done}/{len(results.trials)}" + ", no winner" * (not results.best)
         glance = glance.updated(progress=progress, gain=results.objective_gain)
     elif results.predictions:

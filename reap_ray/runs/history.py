@@ -11,7 +11,7 @@ from reap_ray.common.errors import DamagedFileError
 from reap_ray.common.progress import log
 from reap_ray.runs.folder import RunFolder
 
-Point = dict[str, float]
+CurvePoint = dict[str, float]
 _POINTS_PER_PIECE = 200
 
 
@@ -21,7 +21,7 @@ def _pieces(run: RunFolder) -> dict[int, str]:
     return {int(stem): f"curves/{stem}" for stem in stems if stem.isdecimal()}
 
 
-def _points(run: RunFolder, name: str) -> list[Point]:
+def _points(run: RunFolder, name: str) -> list[CurvePoint]:
     try:
         return list(run.read(name).get("history", []))
     except DamagedFileError as error:
@@ -31,7 +31,7 @@ def _points(run: RunFolder, name: str) -> list[Point]:
         return []
 
 
-def read_history(run: RunFolder, after_step: float = 0) -> list[Point]:
+def read_history(run: RunFolder, after_step: float = 0) -> list[CurvePoint]:
     pieces = _pieces(run)
     first = max((step for step in pieces if step <= after_step), default=0)
     names = [name for step, name in pieces.items() if step >= first] or ["metrics"]
@@ -40,7 +40,7 @@ def read_history(run: RunFolder, after_step: float = 0) -> list[Point]:
 
 
 def rewrite_history(
-    run: RunFolder, until_step: float = math.inf, known: Iterable[Point] = ()
+    run: RunFolder, until_step: float = math.inf, known: Iterable[CurvePoint] = ()
 ) -> None:
     """Both copies, from all that either holds up to that step."""
     pieces = _pieces(run).values()
@@ -60,9 +60,9 @@ class HistoryWriter:
 
     def __init__(self, run: RunFolder) -> None:
         self._run = run
-        self._open: list[Point] = []
+        self._open: list[CurvePoint] = []
 
-    def append(self, points: Iterable[Point]) -> None:
+    def append(self, points: Iterable[CurvePoint]) -> None:
         self._open += points
         if self._open:
             self._run.write(f"curves/{self._open[0]['step']:09.0f}", {"history": self._open})

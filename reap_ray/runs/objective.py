@@ -11,7 +11,7 @@ from reap_ray.runs.folder import RunFolder
 from reap_ray.runs.results import ResultRow, Results
 from reap_ray.runs.statistics import Estimate, Term, episode_accuracies, weighted_sum
 
-Point = TypeVar("Point")
+Key = TypeVar("Key")
 _ROUNDING = 1e-9
 
 
@@ -20,23 +20,6 @@ class Objective:
     """The mean accuracy over data sets, shot counts, settings and seeds."""
 
     seeds: tuple[tuple[Term, ...], ...]
-
-    @classmethod
-    def of_trial(cls, run: RunFolder, results: Results, target: str | None) -> "Objective":
-        """On `target` if the sweep selects on one, and otherwise on the validation data."""
-        return cls._of_rows(run, results.results if target else results.validation, target)
-
-    @classmethod
-    def of_start(cls, run: RunFolder, results: Results, target: str | None) -> "Objective | None":
-        """The same for the weights that the trial began with. None if it did not train."""
-        rows = results.initial if target else results.initial_validation
-        return cls._of_rows(run, rows, target) if rows else None
-
-    @classmethod
-    def _of_rows(cls, run: RunFolder, rows: Sequence[ResultRow], target: str | None) -> "Objective":
-        rows = [row for row in rows if not target or row.target == redact(target)]
-        terms = (Term(1 / len(rows), row.target, episode_accuracies(run, row)) for row in rows)
-        return cls((tuple(terms),))
 
     @property
     def estimate(self) -> Estimate:
@@ -83,7 +66,7 @@ class Objective:
         return float(stdtrit(count - 1, 0.975)) * stdev(means) / math.sqrt(count)
 
 
-def winner_among(points: Mapping[Point, tuple[Objective, Objective | None]]) -> Point | None:
+def winner_among(points: Mapping[Key, tuple[Objective, Objective | None]]) -> Key | None:
     """Of objectives, each with that of its starting weights if it trained.
 
     A point that trained must beat its start, and none may lose to untrained weights.
@@ -98,8 +81,25 @@ def winner_among(points: Mapping[Point, tuple[Objective, Objective | None]]) -> 
     return max(worthy, key=lambda point: points[point][0].merit, default=None)
 
 
+def trial_objectives(
+    run: RunFolder, results: Results, target: str | None
+) -> tuple[Objective, Objective | None]:
+    """Its own, and that of its starting weights if it trained.
+
+    They are on `target` if the sweep selects on one, and otherwise on the validation data.
+    """
+
+    def of(rows: Sequence[ResultRow]) -> Objective:
+        rows = [row for row in rows if not target or row.target == redact(target)]
+        terms = (Term(1 / len(rows), row.target, episode_accuracies(run, row)) for row in rows)
+        return Objective((tuple(terms),))
+
+    own = results.results if target else results.validation
+    start = results.initial if target else results.initial_validation
+    return of(own), of(start) if start else None
+
+
 def pooled(seeds: Sequence[RunFolder], target: str | None) -> tuple[Objective, Objective | None]:
     """The objective of a point's trials, and that of the weights that they all began with."""
-    each = [Objective.of_trial(run, run.results, target) for run in seeds]
-    start = Objective.of_start(seeds[0], seeds[0].results, target)
-    return Objective(tuple(seed for objective in each for seed in objective.seeds)), start
+    each, starts = zip(*(trial_objectives(run, run.results, target) for run in seeds), strict=True)
+    return Objective(tuple(seed for objective in each for seed in objective.seeds)), starts[0]

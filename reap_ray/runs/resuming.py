@@ -17,16 +17,15 @@ from reap_ray.runs.provenance import code_hash, describe_code, package_versions
 
 
 def require_same_recipe(job: Job, run: RunFolder) -> None:
-    if run.exists:
-        stored = run.read_job()
-        differences = recipe_differences(recipe_of(stored), recipe_of(job))
-        if len(differences) == 1 and differences[0].startswith("train.schedule_epochs"):
-            raise InputError(
-                f"The cosine schedule of {run} ends at epoch {stored.train.horizon}. To go on at "
-                f"its rates, set train.schedule_epochs={stored.train.horizon}; for another "
-                "schedule, set another name."
-            )
-        _refuse_differences(run, "another recipe", differences)
+    stored = run.read_job()
+    differences = recipe_differences(recipe_of(stored), recipe_of(job))
+    if len(differences) == 1 and differences[0].startswith("train.schedule_epochs"):
+        raise InputError(
+            f"The cosine schedule of {run} ends at epoch {stored.train.horizon}. To go on at its "
+            f"rates, set train.schedule_epochs={stored.train.horizon}; for another schedule, set "
+            "another name."
+        )
+    _refuse_differences(run, "another recipe", differences)
 
 
 def require_same_inputs(identity: InputIdentity, run: RunFolder) -> None:

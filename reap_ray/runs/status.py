@@ -5,6 +5,7 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict
 
 State = Literal["running", "finished", "pruned", "stopped", "failed"]
+WITH_RESULTS = ("finished", "pruned")
 
 
 class Status(BaseModel):
@@ -19,7 +20,3 @@ class Status(BaseModel):
     pruned: bool = False
     """ASHA has stopped this trial's training. It may still have to be scored."""
     updated: float = 0.0
-
-    @property
-    def is_complete(self) -> bool:
-        return self.state in ("finished", "pruned")

@@ -7,6 +7,7 @@ from reap_ray.config.schema import Job
 from reap_ray.jobs.inputs import Inputs
 from reap_ray.jobs.sweep.trial import Sweep
 from reap_ray.runs.folder import RunFolder
+from reap_ray.runs.status import WITH_RESULTS
 
 
 def require_room_for_done_work(job: Job, inputs: Inputs, run: RunFolder) -> None:
@@ -16,8 +17,7 @@ def require_room_for_done_work(job: Job, inputs: Inputs, run: RunFolder) -> None
         steps = inputs.steps_per_epoch(job) if job.trains else math.inf
         epochs = max(epochs, 1, math.ceil(status.checkpoint_step / steps))
     _refuse_fewer(run, "train.epochs", job.train.epochs, epochs)
-    results = run.results.sections().values() if run.has_results else ()
-    for row in (row for rows in results for row in rows):
+    for row in run.results.all_rows() if run.has_results else ():
         key = "finetune.episodes" if row.setting.tunes else "eval.episodes"
         _refuse_fewer(run, key, job.episode_count(row.setting), row.episodes)
 
@@ -27,7 +27,7 @@ def require_room_for_done_trials(sweep: Sweep) -> None:
     for run in sweep.run.trials():
         if trial := planned.get(run.location.name):
             require_room_for_done_work(trial, sweep.inputs(trial), run)
-        elif run.state in ("finished", "pruned"):
+        elif run.state in WITH_RESULTS:
             raise InputError(
                 f"sweep.samples={sweep.job.sweep.samples} leaves out {run}, which has finished. "
                 "Raise it, set another name, or pass --fresh to move the sweep aside."

@@ -10,6 +10,7 @@ from reap_ray.jobs.checks.plugins import try_plugins
 from reap_ray.jobs.checks.preflight import PreparedJob
 from reap_ray.jobs.predict.job import prediction_lines
 from reap_ray.jobs.source import describe_perturbation
+from reap_ray.jobs.sweep.trial import Sweep
 
 
 def plan_lines(prepared: PreparedJob) -> Iterator[tuple[str, str]]:
@@ -20,8 +21,7 @@ def plan_lines(prepared: PreparedJob) -> Iterator[tuple[str, str]]:
     state = "new" if not run.exists else "resumes" if prepared.resources else "already finished"
     yield "Job", f"{job.kind}, into {run} ({state})"
     if job.kind == "sweep":
-        seeds = len(job.sweep.seeds) or 1
-        count = job.sweep.samples * seeds if job.sweep.search == "optuna" else len(prepared.trials)
+        count = Sweep(job, run, prepared.loader).trial_count
         yield "Sweep", f"{count} trials; what follows is the first, {first.name}"
     for backbone in inputs.backbones.values():
         yield "Weights", f"{backbone.origin.weights}: {backbone.architecture.describe()}"

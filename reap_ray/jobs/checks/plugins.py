@@ -30,7 +30,7 @@ def try_plugins(trials: Iterable[tuple[Job, Inputs]]) -> list[str]:
             try_step(job, inputs.backbone, inputs.sets[job.training_set])
             tried[key] = names
         names, key = _own(job.eval.head), content_key(job.eval.head, job.eval.head_args)
-        if names and job.kind not in ("analyze", "predict") and key not in tried:
+        if names and job.scores_episodes and key not in tried:
             try_head(job, inputs.backbone)
             tried[key] = names
     return list(dict.fromkeys(name for names in tried.values() for name in names))

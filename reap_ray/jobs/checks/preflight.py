@@ -20,6 +20,7 @@ from reap_ray.jobs.sweep.trial import Sweep
 from reap_ray.runs import resuming
 from reap_ray.runs.description import InputIdentity
 from reap_ray.runs.folder import RunFolder
+from reap_ray.runs.status import WITH_RESULTS
 from reap_ray.tracking.store import Store, TrackerDownError
 
 
@@ -128,4 +129,4 @@ def _is_finished(job: Job, run: RunFolder) -> bool:
     if run.state != "finished" or has_grown(run.read_job(), job) or has_unopened_files(run):
         return False
     trials = (RunFolder(run / "trials" / each.name) for each in run.results.trials)
-    return all(trial.exists and trial.state in ("finished", "pruned") for trial in trials)
+    return all(trial.exists and trial.state in WITH_RESULTS for trial in trials)

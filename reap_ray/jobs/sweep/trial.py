@@ -29,7 +29,8 @@ from reap_ray.runs import resuming
 from reap_ray.runs.folder import RunFolder
 from reap_ray.runs.history import read_history, rewrite_history
 from reap_ray.runs.locking import exclusive
-from reap_ray.runs.objective import Objective
+from reap_ray.runs.objective import trial_objectives
+from reap_ray.runs.status import WITH_RESULTS
 from reap_ray.training.checkpoints import drop_checkpoints
 
 _ADOPTED_FILES = ("weights.safetensors", "figures/selection.png")
@@ -56,7 +57,7 @@ class Sweep:
 
     def is_complete(self, trial: Job) -> bool:
         run = self.folder(trial)
-        ended = run.exists and run.state in ("finished", "pruned")
+        ended = run.exists and run.state in WITH_RESULTS
         if not ended or has_grown(run.read_job(), trial):
             return False
         return not self.inputs(trial).are_renamed_since(run)
@@ -66,6 +67,13 @@ class Sweep:
         sweep = self.job.sweep
         rungs = (sweep.grace_epochs * sweep.reduction_factor**k for k in range(32))
         return [rung for rung in rungs if rung < epochs] if sweep.asha else []
+
+    @property
+    def trial_count(self) -> int:
+        """With those that Optuna has yet to propose."""
+        sweep = self.job.sweep
+        points = sweep.samples if sweep.search == "optuna" else len(fixed_points(self.job))
+        return points * (len(sweep.seeds) or 1)
 
     def groups(self) -> list[TrialGroup]:
         """Every point that is known so far, with all its seeds."""
@@ -103,12 +111,9 @@ class TrialProgress:
     """Of the whole sweep, whichever round its trials belong to."""
 
     def __init__(self, sweep: Sweep) -> None:
-        trials, config = [job for group in sweep.groups() for job in group.jobs], sweep.job.sweep
+        trials = (job for group in sweep.groups() for job in group.jobs)
         self._counted = {trial.name for trial in trials if sweep.is_complete(trial)}
-        total = (
-            config.samples * (len(config.seeds) or 1) if config.search == "optuna" else len(trials)
-        )
-        self._line = Progress("Trials", total, done=len(self._counted), every_seconds=0)
+        self._line = Progress("Trials", sweep.trial_count, done=len(self._counted), every_seconds=0)
 
     def ended(self, names: Iterable[str]) -> None:
         fresh = set(names) - self._counted
@@ -217,8 +222,7 @@ class _Trial:
     def _score(self, source: SourceRun) -> None:
         target = self.sweep.job.sweep.select_on_target
         results = source.score(scores_validation(self.sweep.job, self.job))
-        objective = Objective.of_trial(self.run, results, target)
-        start = Objective.of_start(self.run, results, target)
+        objective, start = trial_objectives(self.run, results, target)
         self.run.write_results(objective.recorded_in(results, start))
 
 

@@ -10,12 +10,13 @@ from reap_ray.jobs.sweep.trial import Sweep, TrialGroup
 from reap_ray.report.writing import write_run_report
 from reap_ray.runs.objective import Objective, pooled, winner_among
 from reap_ray.runs.results import Results, TrialSummary
+from reap_ray.runs.status import WITH_RESULTS
 from reap_ray.training.checkpoints import drop_checkpoints
 
 
 def conclude(sweep: Sweep, points: list[TrialGroup]) -> None:
     summaries = [_summary(sweep, group, trial) for group in points for trial in group.jobs]
-    if failed := [each.name for each in summaries if each.state not in ("finished", "pruned")]:
+    if failed := [each.name for each in summaries if each.state not in WITH_RESULTS]:
         log.warning(f"{len(failed)} trial(s) failed: {', '.join(failed)}. Run again to retry them.")
     finished = {
         point.label: done
@@ -25,7 +26,10 @@ def conclude(sweep: Sweep, points: list[TrialGroup]) -> None:
     if not finished:
         raise ReapError(f"No trial finished. Each status.json in {sweep.run}/trials says why.")
 
-    objectives = {label: _objectives(sweep, trials) for label, trials in finished.items()}
+    objectives = {
+        label: pooled([sweep.folder(trial) for trial in trials], sweep.job.sweep.select_on_target)
+        for label, trials in finished.items()
+    }
     winner = winner_among(objectives)
     leader = winner or max(finished, key=lambda each: objectives[each][0].merit)
     best, start = objectives.pop(leader)
@@ -71,10 +75,6 @@ def _summary(sweep: Sweep, group: TrialGroup, trial: Job) -> TrialSummary:
     return TrialSummary(
         name=trial.name, point=group.point.label, state=run.state, objective=objective
     )
-
-
-def _objectives(sweep: Sweep, trials: list[Job]) -> tuple[Objective, Objective | None]:
-    return pooled([sweep.folder(trial) for trial in trials], sweep.job.sweep.select_on_target)
 
 
 def _seen_from_sweep(sweep: Sweep, trial: Job) -> Results:
