@@ -74,11 +74,8 @@ class OutputFolder:
     @contextmanager
     def filling(self) -> Iterator[Location]:
         """An empty folder, whose files move here if the block ends well."""
-        folder, staged, is_new = (
-            self.location,
-            self._workspace / "files",
-            not self.location.exists(),
-        )
+        folder, staged = self.location, self._workspace / "files"
+        is_new = not folder.exists()
         folder.make_folder()
         with _alone_in(folder):
             self._require_free()

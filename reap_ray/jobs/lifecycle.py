@@ -65,7 +65,7 @@ def _run_to_an_end(prepared: PreparedJob, platform: Platform, mirror: Mirror) ->
     resuming.begin(job, run, prepared.identity(), prepared.plugins, selected_on_target=marked)
     mirror.start()
     try:
-        until_signalled(partial(_run_watched, prepared, platform), partial(_stop, run, mirror))
+        until_signalled(partial(_run_kind, prepared, platform), partial(_stop, run, mirror))
     except ReapError as error:
         with suppress(OSError):
             _end_all(run, "failed", str(error))
@@ -76,25 +76,21 @@ def _run_to_an_end(prepared: PreparedJob, platform: Platform, mirror: Mirror) ->
         mirror.close()
 
 
-def _run_watched(prepared: PreparedJob, platform: Platform) -> None:
-    with explained(), progress_to(prepared.run.note_activity):
-        _run_kind(prepared, platform)
-
-
 def _run_kind(prepared: PreparedJob, platform: Platform) -> None:
     job, run, (_, inputs) = prepared.job, prepared.run, prepared.trials[0]
-    platform.wait_for_workers(prepared.shared_places())
-    record_auto_precision(run, [trial for trial, _ in prepared.trials], platform)
-    if job.kind == "sweep":
-        run_sweep(Sweep(job, run, prepared.loader), platform)
-    elif inputs.prediction:
-        run_prediction(job, inputs.prediction, run, platform.executor(job))
-    elif job.kind == "analyze":
-        run_analysis(job, inputs, run, platform.executor(job))
-    else:
-        source = SourceRun(run.settled(job), inputs, run, platform.executor(job))
-        source.train(job.train.epochs)
-        run.write_results(source.score())
+    with explained(), progress_to(run.note_activity):
+        platform.wait_for_workers(prepared.shared_places())
+        record_auto_precision(run, [trial for trial, _ in prepared.trials], platform)
+        if job.kind == "sweep":
+            run_sweep(Sweep(job, run, prepared.loader), platform)
+        elif inputs.prediction:
+            run_prediction(job, inputs.prediction, run, platform.executor(job))
+        elif job.kind == "analyze":
+            run_analysis(job, inputs, run, platform.executor(job))
+        else:
+            source = SourceRun(run.settled(job), inputs, run, platform.executor(job))
+            source.train(job.train.epochs)
+            run.write_results(source.score())
 
 
 def _stop(run: RunFolder, mirror: Mirror) -> None:

@@ -17,9 +17,8 @@ from reap_ray.runs.origin import Origin
 from reap_ray.training.checkpoints import Checkpoints
 from reap_ray.training.curves import Curves, describe, recent_loss
 from reap_ray.training.group import Group
-from reap_ray.training.optimizers import set_rates
+from reap_ray.training.optimizers import rate_share, set_rates
 from reap_ray.training.sampling import SourceBatches
-from reap_ray.training.schedule import rate_share
 from reap_ray.training.state import TrainState
 from reap_ray.training.step import Stepper
 

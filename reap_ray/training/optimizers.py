@@ -1,5 +1,6 @@
-"""A method's optimizer, and its state under the parameters' names."""
+"""A method's optimizer, its rates at each step, and its state under the parameters' names."""
 
+import math
 from collections import defaultdict
 
 import torch
@@ -7,6 +8,7 @@ from timm.optim import param_groups_layer_decay
 from torch import Tensor, nn
 
 from reap_ray.common.errors import InputError, name_some
+from reap_ray.config.source_stage import TrainConfig
 from reap_ray.methods.base import Method
 
 _ADAMS = {"adam": torch.optim.Adam, "adamw": torch.optim.AdamW}
@@ -47,6 +49,19 @@ def _layer_scales(method: Method) -> dict[nn.Parameter, float]:
         return {}
     layers = param_groups_layer_decay(next(method.encoder.children()), layer_decay=decay)
     return {parameter: layer["lr_scale"] for layer in layers for parameter in layer["params"]}
+
+
+def rate_share(config: TrainConfig, step: int, steps_per_epoch: int) -> float:
+    """The share of each full rate that this step takes."""
+    warmup = round(config.warmup_epochs * steps_per_epoch)
+    if step < warmup:
+        return (step + 1) / warmup
+    if config.schedule == "constant":
+        return 1.0
+    fallen = min(1.0, (step - warmup) / max(1, config.horizon * steps_per_epoch - warmup))
+    return (
+        config.final_lr_share + (1 - config.final_lr_share) * (1 + math.cos(math.pi * fallen)) / 2
+    )
 
 
 def set_rates(optimizer: torch.optim.Optimizer, share: float) -> None:

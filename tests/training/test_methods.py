@@ -17,7 +17,7 @@ from reap_ray.methods import check_method
 from reap_ray.methods.reap.perturbation import with_learnable_registers
 from reap_ray.migrations.checkpoints import upgraded_checkpoint
 from reap_ray.training.group import Group
-from reap_ray.training import try_step
+from reap_ray.training.rehearsal import try_step
 from reap_ray.training.sampling import SourceBatches
 from tests.backbones.test_families import load, timm_folder
 from tests.support import ROOT, backbone_of, picture, same_tensors, tiny_vit, write

@@ -12,8 +12,8 @@ from reap_ray.common.location import Location
 from reap_ray.config.source_stage import TrainConfig
 from reap_ray.methods.reap.perturbation import PerturbedEncoder
 from reap_ray.training.group import Group
+from reap_ray.training.optimizers import rate_share
 from reap_ray.training.sampling import SourceBatches
-from reap_ray.training.schedule import rate_share
 from tests.backbones.test_families import load, timm_folder
 from tests.support import same_tensors
 from tests.training.test_loop import CPU, losses, weights

@@ -9,7 +9,7 @@ from reap_ray.config.schema import Job
 from reap_ray.episodes.checks import check_head, try_head
 from reap_ray.jobs.inputs import Inputs
 from reap_ray.methods import check_method
-from reap_ray.training import try_step
+from reap_ray.training.rehearsal import try_step
 
 
 def check_plugins(job: Job) -> list[Path]:

@@ -1,5 +1,6 @@
 """Every check that can fail a job before it starts, cheapest first."""
 
+import math
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,7 +12,6 @@ from reap_ray.config.schema import Job
 from reap_ray.config.trials import representative_trials, scores_validation
 from reap_ray.data import demo
 from reap_ray.data.opening import check_path
-from reap_ray.jobs.checks.done_work import require_room_for_done_trials, require_room_for_done_work
 from reap_ray.jobs.checks.plugins import check_plugins
 from reap_ray.jobs.inputs import InputLoader, Inputs, data_paths
 from reap_ray.jobs.platform import Platform, SharedPlaces
@@ -91,9 +91,9 @@ def preflight(job: Job, platform: Platform, fresh: bool = False) -> PreparedJob:
     if resumes:
         resuming.require_same_inputs(prepared.identity(), run)
         if job.kind == "sweep":
-            require_room_for_done_trials(Sweep(job, run, loader))
+            _require_room_for_done_trials(Sweep(job, run, loader))
         else:
-            require_room_for_done_work(*trials[0], run)
+            _require_room_for_done_work(*trials[0], run)
         resuming.warn_of_changed_code(run, plugins)
     try:
         store.check()
@@ -130,3 +130,36 @@ def _is_finished(job: Job, run: RunFolder) -> bool:
         return False
     trials = (RunFolder(run / "trials" / each.name) for each in run.results.trials)
     return all(trial.exists and trial.state in WITH_RESULTS for trial in trials)
+
+
+def _require_room_for_done_work(job: Job, inputs: Inputs, run: RunFolder) -> None:
+    """A resumed job may ask for any count of epochs or episodes that it has not passed."""
+    status = run.status
+    epochs = status.epochs_trained
+    if status.checkpoint_step:
+        steps = inputs.steps_per_epoch(job) if job.trains else math.inf
+        epochs = max(epochs, 1, math.ceil(status.checkpoint_step / steps))
+    _refuse_fewer(run, "train.epochs", job.train.epochs, epochs)
+    for row in run.results.all_rows() if run.has_results else ():
+        key = "finetune.episodes" if row.setting.tunes else "eval.episodes"
+        _refuse_fewer(run, key, job.episode_count(row.setting), row.episodes)
+
+
+def _require_room_for_done_trials(sweep: Sweep) -> None:
+    planned = {trial.name: trial for group in sweep.groups() for trial in group.jobs}
+    for run in sweep.run.trials():
+        if trial := planned.get(run.location.name):
+            _require_room_for_done_work(trial, sweep.inputs(trial), run)
+        elif run.state in WITH_RESULTS:
+            raise InputError(
+                f"sweep.samples={sweep.job.sweep.samples} leaves out {run}, which has finished. "
+                "Raise it, set another name, or pass --fresh to move the sweep aside."
+            )
+
+
+def _refuse_fewer(run: RunFolder, key: str, wanted: int, done: int) -> None:
+    if wanted < done:
+        raise InputError(
+            f"{run} has already got to {key}={done}, and cannot go back to {wanted}. Ask for at "
+            "least that, set another name, or pass --fresh to move that run aside and start again."
+        )
