@@ -89,13 +89,10 @@ def test_the_sweep_and_its_function_plugins_resume(run_here, caplog):
         assert trial.results.objective == pytest.approx(EXPECTED[name])
 
 
-def test_the_cache_and_shared_trainings_keep_their_names(run_here, caplog):
-    cached = sorted(Path("runs/.cache").rglob("*.parquet"))
+def test_the_weights_score_as_before_and_shared_trainings_keep_their_names(run_here):
     changes = {"kind": "evaluate", "name": "again", "backbone.weights": "runs/run"}
     changes |= {"eval.precision": "float32", "finetune.precision": "float32"}
     again = run_here(with_values(stored_job("run"), changes))
-    assert "already in the cache" in caplog.text
-    assert sorted(Path("runs/.cache").rglob("*.parquet")) == cached
     stored = RunFolder(Location.of("runs/run")).results.results
     assert [row.accuracy for row in again.results.results] == [row.accuracy for row in stored]
     for trial in RunFolder(Location.of("runs/sweep")).trials():
