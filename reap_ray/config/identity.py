@@ -60,15 +60,6 @@ def scoring_recipe(job: Job) -> dict[str, Any]:
     return _counted(job, lambda key: role_of(key) in (Role.VALIDATES, Role.SCORES))
 
 
-def section_recipe(job: Job, section: str) -> dict[str, Any]:
-    """The keys of one section that decide each piece of its work, however many pieces run."""
-    return {
-        key.removeprefix(f"{section}."): value
-        for key, value in recipe_of(job).items()
-        if key.startswith(f"{section}.") and not grows(key)
-    }
-
-
 def recipe_differences(before: Mapping[str, Any], after: Mapping[str, Any]) -> list[str]:
     """The changes between two recipes that forbid a resume, whatever work has been done."""
 

@@ -18,7 +18,7 @@ def check_head(job: Job) -> None:
 
 def check_target_stage(job: Job, backbone: Backbone) -> list[str]:
     """Refuses what cannot work with this backbone, and returns warnings."""
-    if any(setting.tunes for setting in job.eval.settings):
+    if job.tunes:
         check_tunable(job, backbone.architecture)
     head, settings = load_head(job.eval), job.eval.settings
     transductive = any(setting.transductive for setting in settings)

@@ -19,6 +19,7 @@ from reap_ray.jobs.source import SourceRun
 from reap_ray.jobs.sweep.job import run_sweep
 from reap_ray.jobs.sweep.trial import Sweep
 from reap_ray.runs import resuming
+from reap_ray.runs.cleaning import trim_storage
 from reap_ray.runs.folder import RunFolder
 from reap_ray.runs.locking import exclusive
 from reap_ray.runs.status import State
@@ -44,6 +45,8 @@ def run_on(platform: Platform, job: Job, *, fresh: bool = False) -> RunFolder:
             if fresh:
                 resuming.move_aside(run)
             _run_to_an_end(prepared, platform, mirror)
+            if job.scores_episodes:
+                trim_storage(job)
             log.info(f"Results are in {run}")
         print_links(prepared.store, mirror.run_id)
     return run

@@ -18,6 +18,7 @@ from reap_ray.config.schema import Job
 from reap_ray.runs.folder import RunFolder
 from reap_ray.runs.glance import is_moved_aside, runs_in
 from reap_ray.runs.locking import exclusive, is_live, live_names
+from reap_ray.runs.status import WITH_RESULTS
 
 _KEY = "[0-9a-f]{32}"
 _ROWS = r"(\d{9}-\d{9}|parts|weights)\.parquet"
@@ -114,6 +115,6 @@ def trim_storage(job: Job, holds_lock: bool = True) -> None:
 def _is_spent(run: RunFolder) -> bool:
     """An unfinished run needs its checkpoints to resume, and one without weights to remake them."""
     with suppress(InputError):
-        has_ended = run.state in ("finished", "pruned") and run.weights.exists()
+        has_ended = run.state in WITH_RESULTS and run.weights.exists()
         return has_ended and bool(run.checkpoint_files.sizes())
     return False

@@ -99,7 +99,7 @@ class Adaptation:
         starts = {"": start_of(earlier, job)} if earlier else self._starts(support, job)
         pool, built = open_pool(unlabelled, images.pixels), {}
         for name, start in starts.items():
-            if not job.eval.settings[0].tunes:
+            if not job.tunes:
                 support = _with_features(support, known, images, pool, start.featurizer)
             built[name] = build(start, images, support, job, self.folds)
         classifier = best_of(built)

@@ -18,7 +18,7 @@ def find_pool(places: Sequence[str], job: Job) -> list[FoundImage]:
     """The files to learn from, or a fixed sample of them."""
     if not places:
         return []
-    if job.eval.settings[0].tunes or job.eval.head != "ridge":
+    if job.tunes or job.eval.head != "ridge":
         raise InputError(
             "Only a frozen classifier with eval.head=ridge learns from unlabelled images. "
             "Leave out --unlabelled, or else --finetune and eval.head."

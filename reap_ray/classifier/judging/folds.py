@@ -42,7 +42,7 @@ class Folds:
     def plan(cls, support: Support, job: Job, asked: int) -> "Folds | None":
         """A small frozen classifier leaves one group of each class out, whatever is `asked`."""
         is_cheap = job.eval.readout == "cls" and isinstance(load_head(job.eval), NearestMean)
-        tunes = job.eval.settings[0].tunes
+        tunes = job.tunes
         labels, groups, first = support.labels, support.groups, dict[tuple[str, str], int]()
         distinct = torch.tensor(
             [first.setdefault(k, n) for n, k in enumerate(support.keys)]
