@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from itertools import groupby, takewhile
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, get_args, get_origin
 
 from typer.main import get_command
 
@@ -57,7 +57,10 @@ def keys() -> Iterator[str]:
                 yield from ("", f"### {key.partition('.')[0]}", "")
             default = json.dumps(field.default, separators=(",", ":")).replace('"', "")
             limit = f" (≤{LIMITS[key]:,})" if key in LIMITS else ""
-            yield f"- `{key}={default}`{limit}: {field.description}"
+            choices = get_args(field.annotation) if get_origin(field.annotation) is Literal else ()
+            others = ", ".join(f"`{choice}`" for choice in choices if choice != field.default)
+            others = others and f" (or {others})"
+            yield f"- `{key}={default}`{others}{limit}: {field.description}"
 
 
 def python_names() -> Iterator[str]:
@@ -65,7 +68,8 @@ def python_names() -> Iterator[str]:
         thing = getattr(reap_ray, name)
         call = _parameters(thing) if inspect.isfunction(thing) else ""
         described = thing.__doc__ and not thing.__doc__.startswith(f"{name}(")
-        yield f"- `{name}{call}`" + (f": {_first_sentence(thing.__doc__)}" if described else "")
+        summary = " ".join(thing.__doc__.split("\n\n")[0].split()) if described else ""
+        yield f"- `{name}{call}`" + (summary and f": {summary}")
 
 
 def _parameters(function: Any) -> str:
@@ -91,7 +95,7 @@ def reference() -> str:
         ),
         "Bundled jobs": ("They lie in `jobs/` and go by name: `reap run table2`.", bundled()),
         "Job keys": (
-            "Every kind of job accepts every key. Each is shown with its default and any limit.",
+            "Every kind of job accepts every key. Each has its default, choices and limit.",
             keys(),
         ),
         "Python": (

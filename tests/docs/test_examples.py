@@ -18,7 +18,7 @@ from reap_ray.config.schema import Job
 from reap_ray.jobs.in_process import ThisProcess
 from reap_ray.runtime import runner
 from tests.docs.pages import PAGES, examples, with_tiny_weights
-from tests.support import write, write_classes
+from tests.support import ROOT, write, write_classes
 
 WITH_EXAMPLES = [page for page in PAGES if examples(page.read_text())]
 TOY = {
@@ -26,6 +26,7 @@ TOY = {
     "eval": {"ways": 3, "queries": 2, "episodes": 10},
     "analyze": {"images": 8, "attention_images": 1, "bootstrap": 5, "draws": 1},
 }
+TOY_DATA = {"source": "miniImageNet/base", "val": "miniImageNet/val"}
 OWN_IMAGES = {"README.md": ["support", "test", "new"]}
 
 
@@ -55,6 +56,9 @@ def toy_jobs(world, run_here, monkeypatch):
         changes = TOY | {"storage": str(Path(job.storage).expanduser().resolve())}
         if job.kind != "predict" and not Path(job.backbone.weights).expanduser().exists():
             changes["backbone"] = {"weights": str(world / "tiny.safetensors"), "image_size": 32}
+        if job.data.source.startswith("demo:"):
+            changes |= {"data": TOY_DATA, "eval.targets": ["EuroSAT"]}
+        changes["sweep.seeds"] = job.sweep.seeds[:1]
         if job.train.epochs == Job().train.epochs:
             changes["train.epochs"] = 1
         if job.eval.targets == Job().eval.targets:
@@ -98,23 +102,19 @@ def test_the_examples_run_and_print_what_the_page_shows(page, home, toy_jobs, wo
 def commands_that_need_more():
     for page in PAGES:
         for example in filter(lambda example: example.needs, examples(page.read_text())):
-            pattern = r"(?:^|[ (])(?:reap|(?:sbatch \S+|ray job submit)(?= )) ([^\n)#]+)"
-            for found in re.finditer(pattern, example.code, re.M):
-                words = shlex.split(found[1])
-                if "reap " not in found[0][:6]:
-                    yield ["run", *words]
-                elif not example.code[: found.start()].endswith("namespace"):
-                    yield words
+            code = re.sub(r"^(sbatch \S+|ray job submit)", "reap run", example.code, flags=re.M)
+            yield from map(shlex.split, re.findall(r"(?:^|\$\(|\) )reap ([^\n)#]+)", code, re.M))
 
 
 @pytest.mark.parametrize("words", list(commands_that_need_more()), ids=" ".join)
-def test_a_command_that_cannot_run_here_parses(words):
+def test_a_command_that_cannot_run_here_parses(words, monkeypatch):
+    monkeypatch.chdir(ROOT)
     command = get_command(app)
     while hasattr(command, "commands"):
         command, words = command.commands[words[0]], words[1:]
     given = command.make_context("reap", words).params
     if "job" in given:
-        load_job(Path(given["job"]).name, given["overrides"] or [])
+        load_job(given["job"], given["overrides"] or [])
 
 
 def test_the_papers_recipe_is_spelt_out_whole():
