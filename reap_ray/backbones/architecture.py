@@ -9,8 +9,6 @@ from torch import Tensor, nn
 from reap_ray.common.errors import InputError
 
 DEFAULT_IMAGE_SIZE = 224
-FIRST_FAMILY = "vit"
-"""That of stored weights which name none."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,6 +17,8 @@ class Architecture(ABC):
 
     family: ClassVar[str]
     has_tokens: ClassVar[bool] = False
+    uses_every_parameter: ClassVar[bool] = False
+    """Whether a pass is known to give each of its parameters a gradient."""
 
     image_size: int
     width: int
@@ -28,12 +28,12 @@ class Architecture(ABC):
 
     def stored(self) -> dict[str, Any]:
         """What is at its default is left out, so that a new field changes no fingerprint."""
-        defaults = {"family": FIRST_FAMILY} | {
+        defaults = {
             each.name: each.default if each.default_factory is MISSING else each.default_factory()
             for each in fields(self)
         }
-        values = {"family": self.family} | asdict(self)
-        return {name: value for name, value in values.items() if value != defaults[name]}
+        values = {name: value for name, value in asdict(self).items() if value != defaults[name]}
+        return {"family": self.family} | values
 
     @property
     def usual_image_size(self) -> int:

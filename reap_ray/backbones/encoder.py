@@ -43,7 +43,6 @@ def evenly_spaced(total: int, count: int) -> list[int]:
 class Encoder(nn.Module):
     """`Encoder(backbone)` gives the subclass of the backbone's family, in eval mode."""
 
-    uses_every_parameter = False
     precision = "float32"
     """Another only in the copy that `at_precision` makes."""
     checks_floats = False
@@ -88,11 +87,6 @@ class Encoder(nn.Module):
     @property
     def feature_width(self) -> int:
         return self.architecture.width
-
-    @property
-    def takes_registers(self) -> bool:
-        """Whether `forward` takes extra tokens, and `embed` works."""
-        return self.architecture.has_tokens
 
     @property
     def token_width(self) -> int:

@@ -31,7 +31,7 @@ def pack_tensors(tensors: dict[str, Tensor], header: dict[str, Any]) -> bytes:
 
 
 def unpack_tensors(data: bytes, file: Location) -> tuple[dict[str, Tensor], dict[str, Any]]:
-    """Other programs' files, and the first release's, have no checksum to go by."""
+    """A file without a checksum, as other programs write them, is taken as it is."""
     try:
         tensors = safetensors.torch.load(data)
         # safetensors reads metadata from paths only, and this file may lie on an object store.

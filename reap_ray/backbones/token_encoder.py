@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from reap_ray.backbones.architecture import FIRST_FAMILY, VitArchitecture
+from reap_ray.backbones.architecture import VitArchitecture
 from reap_ray.backbones.backbone import LEARNED_REGISTERS, Backbone
 from reap_ray.backbones.blocks import Attend, compile_run_block, fused_attention, run_block
 from reap_ray.backbones.encoder import Encoder, Stage, evenly_spaced
@@ -30,7 +30,6 @@ class TokenEncoder(Encoder):
         self.learned_registers = None if learned is None else nn.Parameter(learned.clone())
         self.vit: Any = self.build(tensors)
         self.reads_cls = self.vit.global_pool == "token" and not hasattr(self.vit, "dist_token")
-        self.uses_every_parameter = self.architecture.family == FIRST_FAMILY
         self._run_block: Callable[..., Tensor] = run_block
         self.eval()
 

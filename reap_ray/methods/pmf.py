@@ -24,7 +24,7 @@ class Pmf(Method):
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
-        self.uses_every_parameter = self.encoder.uses_every_parameter
+        self.uses_every_parameter = self.encoder.architecture.uses_every_parameter
         self.scale = nn.Parameter(torch.tensor(_FIRST_SCALE))
 
     def forward(self, batch: Batch, context: Context) -> StepOutput:

@@ -29,7 +29,7 @@ class Supervised(Method):
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
         self.encoder_in_train_mode = self.config.train_mode
-        self.uses_every_parameter = self.encoder.uses_every_parameter
+        self.uses_every_parameter = self.encoder.architecture.uses_every_parameter
         self.classifier = linear_classifier(self.encoder.feature_width, setup)
 
     def forward(self, batch: Batch, context: Context) -> StepOutput:

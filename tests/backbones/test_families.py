@@ -19,7 +19,7 @@ from reap_ray.backbones.backbone import Backbone
 from reap_ray.backbones.encoder import Encoder
 from reap_ray.backbones.families.plain_vit import PlainVit
 from reap_ray.backbones.rounding import at_precision
-from reap_ray.backbones.tensor_files import pack_tensors
+from reap_ray.backbones.tensor_files import pack_tensors, unpack_tensors
 from reap_ray.backbones.weights.export import export_for_timm
 from reap_ray.backbones.weights.sources import load_backbone
 from reap_ray.common.location import Location
@@ -78,7 +78,8 @@ def close(ours, theirs):
 def test_features_gradients_storage_and_export_equal_stock_timm(tmp_path, kind):
     stock, backbone = timm_folder(tmp_path / "in", kind), load(tmp_path / "in")
     encoder = Encoder(backbone)
-    assert encoder.takes_registers == (kind in VITS) and encoder.architecture.mean == [0.4] * 3
+    assert encoder.architecture.has_tokens == (kind in VITS)
+    assert encoder.architecture.mean == [0.4] * 3
     ours, theirs = encoder(IMAGES), stock(IMAGES)
     close(ours, theirs)
     assert ours.shape == (4, encoder.feature_width)
@@ -301,3 +302,10 @@ def test_weights_of_a_later_release_ask_for_an_upgrade(backbone, tmp_path, new):
     file = write(tmp_path / "w.safetensors", pack_tensors(backbone.tensors, header))
     with pytest.raises(InputError, match="Upgrade reap_ray"):
         Backbone.read(Location.of(file))
+
+
+def test_a_plain_vit_is_written_in_the_newest_format(backbone, tmp_path):
+    file = Location.of(write(tmp_path / "w.safetensors", backbone.to_bytes()))
+    _, header = unpack_tensors(file.read_bytes(), file)
+    assert (header["format"], header["architecture"]["family"]) == (2, "vit")
+    assert Backbone.read(file).fingerprint == backbone.fingerprint

@@ -1,17 +1,10 @@
 """Kinds of network. A new one is an `Architecture` in its own file, and a line here."""
 
-import pkgutil
-
 from reap_ray.backbones.architecture import Architecture
+from reap_ray.backbones.families.plain_vit import PlainVit
+from reap_ray.backbones.families.rope_vit import RopeVit
+from reap_ray.backbones.families.timm_model import TimmModel
+from reap_ray.backbones.families.timm_vit import TimmVit
 
 # A timm model belongs to the first family that accepts it.
-FAMILIES = (
-    "plain_vit:PlainVit",
-    "timm_vit:TimmVit",
-    "rope_vit:RopeVit",
-    "timm_model:TimmModel",
-)
-
-
-def families() -> list[type[Architecture]]:
-    return [pkgutil.resolve_name(f"{__name__}.{home}") for home in FAMILIES]
+FAMILIES: tuple[type[Architecture], ...] = (PlainVit, TimmVit, RopeVit, TimmModel)

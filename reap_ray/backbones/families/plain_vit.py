@@ -10,7 +10,7 @@ from timm.layers import Attention, Mlp, PatchEmbed
 from timm.models.vision_transformer import Block, VisionTransformer
 from torch import Tensor, nn
 
-from reap_ray.backbones.architecture import FIRST_FAMILY, VitArchitecture
+from reap_ray.backbones.architecture import VitArchitecture
 from reap_ray.backbones.token_encoder import TokenEncoder
 
 ACTIVATIONS = {"gelu": "gelu", "quick_gelu": "quick_gelu", "quickgelu": "quick_gelu"}
@@ -19,7 +19,8 @@ _BLOCK_TENSOR = re.compile(r"(norm[12]|attn\.qkv|attn\.proj|mlp\.fc[12]|ls[12])\
 
 @dataclass(frozen=True, kw_only=True)
 class PlainVit(VitArchitecture):
-    family = FIRST_FAMILY
+    family = "vit"
+    uses_every_parameter = True
 
     heads: int
     mlp_width: int
@@ -75,8 +76,6 @@ class PlainVit(VitArchitecture):
         norm: Any = partial(nn.LayerNorm, eps=self.norm_eps)
         with torch.device("meta"):
             return VisionTransformer(**self.timm_arguments(), norm_layer=norm, weight_init="skip")
-
-    empty_vit = empty_model  # its released name
 
     def resized(self, tensors: dict[str, Tensor], size: int) -> tuple[Self, dict[str, Tensor]]:
         self.check_size(size)

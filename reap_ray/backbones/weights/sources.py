@@ -6,9 +6,11 @@ from typing import Any
 
 import timm
 
-from reap_ray.backbones.backbone import Backbone
+from reap_ray.backbones.backbone import FORMAT, Backbone
 from reap_ray.backbones.encoder import Encoder
+from reap_ray.backbones.families import FAMILIES
 from reap_ray.backbones.families.plain_vit import ACTIVATIONS
+from reap_ray.backbones.tensor_files import unpack_tensors
 from reap_ray.backbones.weights.files import (
     download,
     getting_weights,
@@ -19,10 +21,12 @@ from reap_ray.backbones.weights.files import (
 from reap_ray.backbones.weights.naming import to_timm_names
 from reap_ray.backbones.weights.plain_vit_shapes import build_backbone
 from reap_ray.backbones.weights.timm_loading import Template, check_timm_name
-from reap_ray.common.errors import InputError
+from reap_ray.common.errors import InputError, check_format
 from reap_ray.common.location import Location, is_uri
 from reap_ray.common.text import redact
 from reap_ray.config.source_stage import BackboneConfig
+from reap_ray.migrations.backbones import upgraded_architecture
+from reap_ray.runs.origin import Origin
 
 _FILE_SUFFIXES = (".pth", ".pt", ".bin", ".safetensors", ".tar", ".ckpt")
 
@@ -65,6 +69,28 @@ def load_backbone(config: BackboneConfig) -> Backbone:
     size = shape.image_size if backbone.origin.keeps_image_size else shape.usual_image_size
     origin = backbone.origin.updated(weights=redact(name), keeps_image_size=True)
     return replace(backbone.resized(config.image_size or size), origin=origin)
+
+
+def read_backbone(file: Location) -> Backbone:
+    """A file of `Backbone.to_bytes`, just as it was written."""
+    tensors, header = unpack_tensors(file.read_bytes(), file)
+    if "architecture" not in header:
+        raise InputError(f"{file} was not written by reap_ray as a backbone.")
+    return _from_header(tensors, header, file)
+
+
+def _from_header(tensors: dict[str, Any], header: dict[str, Any], file: Location) -> Backbone:
+    check_format(header.pop("format"), FORMAT, file)
+    stored = upgraded_architecture(header.pop("architecture"))
+    by_name = {each.family: each for each in FAMILIES}
+    try:
+        architecture = by_name[stored.pop("family")](**stored)
+    except (KeyError, TypeError) as error:
+        raise InputError(
+            f"{file} has an architecture that this release does not know ({error}). "
+            "Upgrade reap_ray."
+        ) from None
+    return Backbone(architecture, tensors, Origin(**header))
 
 
 def _from_folder(folder: Location, known: dict[str, Any], template: Template | None) -> Backbone:
@@ -111,7 +137,7 @@ def _transformers_facts(config: dict[str, Any], folder: Location) -> dict[str, A
 def _from_file(file: Location, known: dict[str, Any], template: Template | None) -> Backbone:
     checkpoint, header = read_checkpoint(file)
     if "architecture" in header:
-        return Backbone.from_header(dict(checkpoint), header, file)
+        return _from_header(dict(checkpoint), header, file)
     if template:
         return template.filled(checkpoint, known, str(file))
     return build_backbone(to_timm_names(checkpoint), known, str(file))

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from reap_ray.backbones.backbone import Backbone
-from reap_ray.backbones.families import families
+from reap_ray.backbones.families import FAMILIES
 from reap_ray.backbones.families.plain_vit import ACTIVATIONS, PlainVit
 from reap_ray.backbones.families.timm_model import TimmModel
 from reap_ray.backbones.weights.naming import bare_names, to_timm_names
@@ -63,7 +63,7 @@ class Template:
         """`known` overrides `plain_facts`."""
         if (channels := self.model.pretrained_cfg["input_size"][0]) != 3:
             raise InputError(f"{name} takes {channels} channel(s). Choose a model of RGB images.")
-        family = next(each for each in families() if each.accepts(self.model))
+        family = next(each for each in FAMILIES if each.accepts(self.model))
         if not issubclass(family, TimmModel):
             return build_backbone(to_timm_names(checkpoint), self.plain_facts() | known, name)
         given = {key: value for key, value in self.arguments.items() if value is not None}

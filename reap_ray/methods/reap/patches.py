@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from torch import Tensor
 from torch.nn import functional as F
 
-from reap_ray.backbones.architecture import FIRST_FAMILY
+from reap_ray.backbones.families.plain_vit import PlainVit
 from reap_ray.backbones.token_encoder import TokenEncoder
 from reap_ray.common.draws import Draws
 
@@ -35,7 +35,7 @@ class Patches:
     def embed(self, pixels: Tensor) -> Tensor:
         """Tokens for other `pixels` [B, n, 3 * patch * patch] at the replaced positions."""
         vit, shape = self.encoder.vit, self.encoder.architecture
-        if shape.family != FIRST_FAMILY:  # the slower way, which suits any embedding
+        if not isinstance(shape, PlainVit):  # the slower way, which suits any embedding
             cells = self.pixels.scatter(
                 1, self.replaced[..., None].expand_as(pixels), pixels.float()
             )
