@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 
 from reap_ray.common.errors import InputError, did_you_mean
@@ -12,6 +12,7 @@ from reap_ray.common.text import redact
 from reap_ray.data.layouts.tables.encodings import read_text
 from reap_ray.data.mini_imagenet import CLASS_LISTS
 from reap_ray.data.tree import composed
+from reap_ray.migrations.pixels import upgraded_for_options
 from reap_ray.runs.data_summary import NEW_MAPPING, PixelMapping
 
 LAST_LEVEL = "last"
@@ -77,9 +78,12 @@ class Address:
         changes: dict[str, object] = {"bands": _parse_bands(self.bands)} if self.bands else {}
         if self.range:
             changes |= {"range": _parse_range(self.range), "windows": False, "bits": None}
-        if changes:  # the first edition had neither option
-            changes["edition"] = max(2, otherwise.edition)
+        if changes:
+            changes["edition"] = upgraded_for_options(otherwise.edition)
         return otherwise.updated(**changes)
+
+    def without_pixel_options(self) -> "Address":
+        return replace(self, range=None, bands=None)
 
     def ignores(self, name: str) -> bool:
         return _lists(self.ignore, name)

@@ -33,8 +33,8 @@ SCHEMA = pa.schema(
         "digest": pa.binary(DIGEST_BYTES),  # of the decoded pixels
         "width": pa.int32(),
         "height": pa.int32(),
-        "crc32": pa.uint32(),  # of the encoded image; packs of format 1 lack it
-        "group": pa.string(),  # by ::group=, or empty; earlier packs lack it
+        "crc32": pa.uint32(),  # of the encoded image
+        "group": pa.string(),  # by ::group=, or empty
     }
 )
 REPACK = "Copy the pack again, or repair it with `reap data pack` from the original images."
@@ -134,8 +134,7 @@ class ImageSet:
 
     @property
     def groups(self) -> list[str]:
-        has_them = "group" in self.table.schema.names
-        return self.table["group"].to_pylist() if has_them else [""] * len(self)
+        return self.table["group"].to_pylist()
 
     def renamed(self, classes: Mapping[str, str]) -> "ImageSet":
         names = pa.array([classes[name] for name in self.table["class_name"].to_pylist()])
@@ -217,8 +216,7 @@ class ImageSet:
 
     def _is_unchanged(self, index: int, data: bytes) -> bool:
         """By its bytes, which are far quicker to check than its pixels."""
-        has_checksums = "crc32" in self.table.schema.names
-        return has_checksums and zlib.crc32(data) == self.table["crc32"][index].as_py()
+        return zlib.crc32(data) == self.table["crc32"][index].as_py()
 
     def _decoded(self, index: int, data: bytes, reduction: int = 1) -> Image.Image:
         try:

@@ -60,8 +60,8 @@ class Opener:
     recorded: DataSummary | None = None
     """What a run read there before. Loose files are decoded by the same rules again."""
 
-    def open(self, path: str | os.PathLike[str]) -> ImageSet:
-        address = Address.parse(os.fspath(path))
+    def open(self, path: str | os.PathLike[str] | Address) -> ImageSet:
+        address = path if isinstance(path, Address) else Address.parse(os.fspath(path))
         shown, cache = redact(address.where), self.cache or user_cache()
         if address.where.startswith(demo.PREFIX):
             location = demo.write_demo(address.where, cache)
@@ -114,9 +114,7 @@ class Opener:
 
     @property
     def _earlier_mapping(self) -> PixelMapping | None:
-        if not self.recorded or self.recorded.pixel_edition == NEW_MAPPING.edition:
-            return None
-        return self.recorded.pixels or PixelMapping(edition=self.recorded.pixel_edition)
+        return self.recorded.earlier_mapping if self.recorded else None
 
     def _read_pack(self, pack: Location, given: FilesAtPath, location: Location) -> ImageSet:
         if options := [f"::{name}=" for name in _LAYOUT_OPTIONS if getattr(given.address, name)]:

@@ -5,21 +5,18 @@ from typing import Any, Self
 from pydantic import model_validator
 
 from reap_ray.common.record import Record
+from reap_ray.migrations import pixels as editions
 
 
 class PixelMapping(Record):
-    """How a file's values become 8-bit RGB. The defaults are for records that lack a field."""
+    """How a file's values become 8-bit RGB."""
 
     range: tuple[float, float] | None = None
     """The values of a deep image that become black and white. None: each image's own."""
     bands: tuple[int, ...] | None = None
     """The bands, counted from 1, that become grey, or red, green and blue."""
-    edition: int = 2
-    """Of the rules for reading files. What was stored goes on by those that it was made with.
-
-    1 drops alpha and scales by the whole 16 bits. 2 reads one page or stack of a TIFF, takes any
-    band tagged as alpha for it, and skips Enhanced DICOM's rescale. 3 is as docs/data.md says.
-    """
+    edition: int
+    """Of the rules for reading files."""
     windows: bool = False
     """No range was asked for, so a DICOM file's own window or depth comes first."""
     bits: int | None = None
@@ -27,15 +24,15 @@ class PixelMapping(Record):
 
     @model_validator(mode="before")
     @classmethod
-    def _number_the_first_edition(cls, stored: Any) -> Any:
-        if isinstance(stored, dict) and stored.get("first_release"):
-            return {key: stored[key] for key in stored.keys() - {"first_release"}} | {"edition": 1}
-        return stored
+    def _upgraded(cls, stored: Any) -> Any:
+        return editions.upgraded_mapping(stored)
 
     @classmethod
     def from_stored(cls, stored: object) -> Self:
-        """The first release stored none."""
-        return cls(edition=1) if stored is None else cls.model_validate(stored)
+        return cls.model_validate(stored)
+
+    def follows(self, rule: editions.Rule) -> bool:
+        return rule.holds_in(self.edition)
 
     @property
     def key(self) -> str:
@@ -48,7 +45,7 @@ class PixelMapping(Record):
         return bands + ("::range={:.9g}:{:.9g}".format(*self.range) if self.range else "")
 
 
-NEW_MAPPING = PixelMapping(edition=3, windows=True)
+NEW_MAPPING = PixelMapping(edition=editions.EDITION, windows=True)
 
 
 class DataSummary(Record):
@@ -61,4 +58,10 @@ class DataSummary(Record):
     bad_images_skipped: int
     pixels: PixelMapping | None = None
     """Only of a set with deep images or chosen bands."""
-    pixel_edition: int = 2
+    pixel_edition: int | None = None
+
+    @property
+    def earlier_mapping(self) -> PixelMapping | None:
+        """What gives its pixels again, if today's rules might not."""
+        stored = editions.earlier_mapping(self.stored())
+        return None if stored is None else PixelMapping.from_stored(stored)

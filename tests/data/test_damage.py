@@ -55,6 +55,14 @@ def test_a_pack_without_checksums_is_verified_by_its_pixels(tmp_path):
     assert shard.exists()
 
 
+def test_a_pack_without_checksums_gains_them_when_packed_again(tmp_path):
+    old = open_images(ROOT / "tests/runs/format1/deep-pack")
+    write_pack(old, pack := Location.of(tmp_path))
+    new = verify_pack(pack)
+    assert (new.fingerprint, new.pixels) == (old.fingerprint, old.pixels)
+    assert (old.table["crc32"].null_count, new.table["crc32"].null_count) == (len(old), 0)
+
+
 def test_a_damaged_demo_set_is_made_again(tmp_path, caplog):
     before = open_images("demo:shapes-val", cache=Location.of(tmp_path))
     before.file(0).delete()

@@ -16,6 +16,7 @@ from reap_ray.data.packs.reading import verify_pack
 from reap_ray.data.packs.shrinking import Shrinking
 from reap_ray.data.packs.writing import write_pack
 from reap_ray.data.pixels.decoding import decode
+from reap_ray.migrations.packs import upgraded_index
 from reap_ray.training.group import Group
 from reap_ray.training.sampling import SourceBatches
 from tests.cli.test_commands import invoke
@@ -104,7 +105,7 @@ def test_reduced_decoding_gives_the_same_crops_from_fewer_pixels(
     reduced = batch_of(images, job).images
     assert sum(max(size) <= 200 for size in sizes) == 15 and sizes.count((400, 300)) == 1
     assert differences(reduced, usual).mean(dim=(1, 2, 3)).max() < 4
-    without_checksums = replace(images, table=images.table.drop_columns("crc32"))
+    without_checksums = replace(images, table=upgraded_index(images.table.drop_columns("crc32")))
     assert torch.equal(batch_of(without_checksums, job).images, reduced)
 
 

@@ -10,9 +10,11 @@ from PIL import Image
 
 from reap_ray import InputError, open_images
 from reap_ray.common.location import Location
+from reap_ray.data.address import Address
+from reap_ray.data.opening import Opener
 from reap_ray.data.packs.writing import write_pack
 from reap_ray.data.pixels.decoding import decode, upright_rgb
-from reap_ray.runs.data_summary import NEW_MAPPING
+from reap_ray.runs.data_summary import NEW_MAPPING, PixelMapping
 from tests.data.scans import deep, dicom, scene, tiff
 from tests.support import ROOT, encoded, picture, write
 
@@ -223,3 +225,16 @@ def test_a_missing_extra_is_named(tmp_path, monkeypatch):
     ):
         open_images(tmp_path)
     assert "No class was made of a" in open_images(tmp_path, bad_images="skip").warnings[0]
+
+
+def test_an_address_drops_its_pixel_options_and_still_opens(world):
+    address = Address.parse(f"{world}/target::bands=1::level=1::range=0:9").without_pixel_options()
+    assert address == Address.parse(f"{world}/target::level=1")
+    assert Opener().open(address).pixels == NEW_MAPPING
+
+
+@pytest.mark.parametrize(
+    ("stored", "edition"), [(None, 1), ({"first_release": True}, 1), ({}, 2), ({"edition": 3}, 3)]
+)
+def test_a_stored_mapping_keeps_its_edition_when_stored_again(stored, edition):
+    assert PixelMapping.from_stored(stored).stored() == {"edition": edition}

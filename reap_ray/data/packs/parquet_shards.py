@@ -5,6 +5,7 @@ lies whole at a known offset, and a worker fetches it with one ranged read. That
 shuffle with no buffer, on a disk or an object store.
 """
 
+import zlib
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -25,10 +26,10 @@ class Encoded(NamedTuple):
 
 class Placed(NamedTuple):
     name: str
-    class_name: str
     file: str
     offset: int
     length: int
+    crc32: int
 
 
 def write_shards(images: Iterable[Encoded], folder: Location) -> Iterator[Placed]:
@@ -60,4 +61,4 @@ def _write_shard(images: list[Encoded], folder: Location, number: int) -> Iterat
     for image in images:
         offset = content.index(image.data, end)
         end = offset + len(image.data)
-        yield Placed(image.name, image.class_name, file, offset, len(image.data))
+        yield Placed(image.name, file, offset, len(image.data), zlib.crc32(image.data))

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from reap_ray.common.errors import DamagedFileError, InputError, check_format
@@ -11,6 +12,7 @@ from reap_ray.common.keys import content_key
 from reap_ray.common.location import Location
 from reap_ray.common.progress import Progress
 from reap_ray.data.image_set import REPACK, ImageSet, PackDetails, Skipped
+from reap_ray.migrations.packs import upgraded_index, upgraded_manifest
 from reap_ray.runs.data_summary import PixelMapping
 
 FORMAT = 3
@@ -39,13 +41,17 @@ def verify_pack(folder: Location) -> ImageSet:
 
 def read_manifest(folder: Location) -> dict[str, Any]:
     with suppress(DamagedFileError, KeyError, TypeError, AttributeError):
-        manifest: dict[str, Any] = (folder / MANIFEST).read_json()
+        manifest = upgraded_manifest((folder / MANIFEST).read_json())
         checksum = manifest.pop("checksum", None)
         check_format(manifest["format"], FORMAT, folder)
-        is_first_format = manifest.keys() == {"format", "fingerprint", "bytes", "skipped"}
-        if checksum == content_key(manifest) or (checksum is None and is_first_format):
+        if checksum == content_key(manifest):
             return manifest
     raise DamagedFileError(folder / MANIFEST, "it is not as it was written", REPACK)
+
+
+def read_index(folder: Location) -> pa.Table:
+    table = upgraded_index((folder / INDEX).read_table())
+    return table.combine_chunks()  # or `take` would, each time
 
 
 def read_pack(folder: Location) -> ImageSet:
@@ -55,7 +61,7 @@ def read_pack(folder: Location) -> ImageSet:
         if sizes.get(name) != size:
             raise DamagedFileError(folder / name, "it is missing or truncated", REPACK)
     try:
-        table = (folder / INDEX).read_table().combine_chunks()  # or `take` would, each time
+        table = read_index(folder)
         is_right = ImageSet(folder, table, "pack").fingerprint == manifest["fingerprint"]
     except (DamagedFileError, KeyError):
         is_right = False
@@ -64,6 +70,6 @@ def read_pack(folder: Location) -> ImageSet:
     files = pc.binary_join_element_wise(folder.path, table["file"], "/")
     table = table.set_column(table.schema.get_field_index("file"), "file", files)
     skipped = tuple(Skipped(**row) for row in manifest["skipped"])
-    pixels = PixelMapping.from_stored(manifest.get("pixels"))
+    pixels = PixelMapping.from_stored(manifest["pixels"])
     details = PackDetails(content_key(manifest), manifest.get("short_side"))
     return ImageSet(folder, table, "pack", skipped, pixels, pack=details)

@@ -2,7 +2,6 @@
 
 import os
 import re
-import zlib
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
@@ -25,6 +24,7 @@ from reap_ray.data.packs.reading import (
     INDEX,
     MANIFEST,
     every_image,
+    read_index,
     read_manifest,
     verify_pack,
 )
@@ -92,7 +92,7 @@ def _whole_manifest(folder: Location) -> dict[str, Any] | None:
 def _indexed(folder: Location) -> ImageSet | None:
     """What its index lists, if that can be read."""
     with suppress(FileNotFoundError, DamagedFileError):
-        table = (folder / INDEX).read_table()
+        table = read_index(folder)
         if {"name", "class_name", "digest"} <= set(table.schema.names):
             return ImageSet(folder, table, "pack")
     return None
@@ -142,7 +142,7 @@ def _shards_of(packed: ImageSet) -> list[str]:
 
 def _write_images(images: ImageSet, folder: Location, shrinking: Shrinking | None) -> ImageSet:
     """Returns them with the index of the new shards."""
-    columns: dict[str, list[Any]] = defaultdict(list)
+    changed: dict[str, list[Any]] = defaultdict(list)
 
     def contents() -> Iterator[bytes]:
         originals = every_image(images, "Packing images")
@@ -152,22 +152,13 @@ def _write_images(images: ImageSet, folder: Location, shrinking: Shrinking | Non
         shrink, threads = shrinking.apply, min(32, os.cpu_count() or 1)
         for stored in prefetched(lambda each: shrink(images, *each), enumerate(originals), threads):
             for column in ("digest", "width", "height"):
-                columns[column].append(getattr(stored, column))
-            columns["crc32"].append(zlib.crc32(stored.data))
+                changed[column].append(getattr(stored, column))
             yield stored.data
 
     names, classes = ((each.as_py() for each in images.table[key]) for key in Encoded._fields[:2])
     for placed in write_shards(map(Encoded, names, classes, contents()), folder):
-        for column in ("file", "offset", "length"):
-            columns[column].append(getattr(placed, column))
-    table = pa.table(
-        {
-            field.name: pa.array(columns[field.name], field.type)
-            if field.name in columns
-            else images.table[field.name]
-            for field in SCHEMA
-            if field.name in columns or field.name in images.table.schema.names
-        }
-    )
+        for column in ("file", "offset", "length", "crc32"):
+            changed[column].append(getattr(placed, column))
+    table = pa.table({name: images.table[name] for name in SCHEMA.names} | changed, schema=SCHEMA)
     packed = ImageSet(folder, table, "pack")
     return packed.ordered() if shrinking else packed

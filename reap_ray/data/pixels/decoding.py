@@ -21,6 +21,7 @@ from reap_ray.data.pixels.raster import (
     check_size,
 )
 from reap_ray.data.pixels.tiff import has_one_page, read_tiff
+from reap_ray.migrations.pixels import Rule
 from reap_ray.runs.data_summary import NEW_MAPPING, PixelMapping
 
 # A fixed list, because some of Pillow's other formats run outside programs.
@@ -100,7 +101,7 @@ def _read(data: bytes, mapping: PixelMapping, reduction: int) -> Image.Image | R
             image = Image.open(io.BytesIO(data), formats=formats)
     if image is not None:
         check_size(*image.size)
-        if mapping.edition == 1 or _pillow_reads_whole(image, data, mapping):
+        if _pillow_reads_whole(image, data, mapping):
             if reduction > 1:
                 image.draft(None, (image.width // reduction, image.height // reduction))
             image.load()
@@ -116,6 +117,8 @@ def _read(data: bytes, mapping: PixelMapping, reduction: int) -> Image.Image | R
 
 def _pillow_reads_whole(image: Image.Image, data: bytes, mapping: PixelMapping) -> bool:
     """It keeps only the high byte of 16-bit colour, and only the first grey band or page."""
+    if not mapping.follows(Rule.EVERY_BIT_AND_BAND):
+        return True
     if image.format == "PNG":
         return data[24] <= 8 or image.mode.startswith("I")
     if image.format != "TIFF":
@@ -124,7 +127,7 @@ def _pillow_reads_whole(image: Image.Image, data: bytes, mapping: PixelMapping) 
     drops_bands = len(image.getbands()) == 1 and tags.get(_SAMPLES_TAG, 1) > 1
     if max(tags.get(_BITS_TAG, (1,))) > 8 or drops_bands or mapping.bands:
         return False
-    if mapping.edition < 3:
+    if not mapping.follows(Rule.WHOLE_TIFF):
         return True
     has_extra_band = image.mode == "RGBA" or (tags.get(_EXTRA_SAMPLES_TAG) and image.mode != "CMYK")
     is_thumbnail, is_signed = tags.get(_SUBFILE_TAG, 0) & 1, 2 in tags.get(_FORMAT_TAG, ())
@@ -158,7 +161,7 @@ def upright_rgb(image: Image.Image | Raster, mapping: PixelMapping = NEW_MAPPING
         orientation, image = image.orientation, _to_image(image, mapping)
     else:
         orientation = _orientation(image)
-    if image.has_transparency_data and mapping.edition > 1:
+    if image.has_transparency_data and mapping.follows(Rule.TRANSPARENCY):
         image = _on_background(image)
     if image.mode == "P":
         image = image.convert("RGBA")

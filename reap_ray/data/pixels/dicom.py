@@ -14,6 +14,7 @@ from reap_ray.data.pixels.raster import (
     import_extra,
     several_pictures,
 )
+from reap_ray.migrations.pixels import Rule
 from reap_ray.runs.data_summary import PixelMapping
 
 if TYPE_CHECKING:
@@ -26,7 +27,7 @@ def read_dicom(data: bytes, mapping: PixelMapping) -> Raster:
     frames = int(scan.get("NumberOfFrames") or 1)
     is_colour = scan.get("SamplesPerPixel") == 3 or _kind(scan) == "PALETTE COLOR"
     samples = 3 if is_colour else 1
-    if frames > 1 and not mapping.bands and (mapping.edition >= 3 or frames * samples != 3):
+    if frames > 1 and not mapping.bands and (mapping.follows(Rule.CLIPS) or frames * samples != 3):
         raise several_pictures(frames, "frame", is_colour)
     chosen = [divmod(b, samples) for b in chosen_bands(frames * samples, mapping.bands, is_colour)]
     check_size(scan.Columns, scan.Rows, samples)
@@ -88,7 +89,7 @@ class _Grey:
         self._scan, self._frame, self._stored = scan, frame, stored
         self._rescale = self._window = scan
         self._lowest_is_white = _kind(scan) == "MONOCHROME1"
-        if mapping.edition >= 3:
+        if mapping.follows(Rule.ENHANCED_DICOM):
             self._rescale = self._functional_group("PixelValueTransformationSequence")
             self._window = self._functional_group("FrameVOILUTSequence")
             self._lowest_is_white |= scan.get("PresentationLUTShape") == "INVERSE"

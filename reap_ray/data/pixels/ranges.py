@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from reap_ray.data.pixels.raster import BadImageError, Raster
+from reap_ray.migrations.pixels import Rule
 from reap_ray.runs.data_summary import PixelMapping
 
 Range = tuple[float, float]
@@ -80,7 +81,7 @@ def range_for(raster: Raster, mapping: PixelMapping) -> Range:
     """In the raster's own values."""
     if raster.is_windowed:
         return 0, 1
-    if mapping.edition == 1:
+    if not mapping.follows(Rule.RANGE):
         values = np.nan_to_num(raster.values.astype(np.float32))
         top = 1.0 if raster.values.dtype.kind == "f" else 65535.0
         return min(0.0, float(values.min())), max(top, float(values.max()))

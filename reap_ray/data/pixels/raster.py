@@ -7,6 +7,7 @@ from types import ModuleType
 import numpy as np
 
 from reap_ray.common.errors import InputError
+from reap_ray.migrations.pixels import Rule
 from reap_ray.runs.data_summary import PixelMapping
 
 ORIENTATION_TAG = 274
@@ -86,7 +87,7 @@ class Raster:
             return self
         opaque = np.iinfo(self.values.dtype).max if self.values.dtype.kind in "ui" else 1
         band = self.values[..., -1]
-        if mapping.edition < 3:
+        if not mapping.follows(Rule.DOUBTFUL_ALPHA):
             is_alpha = band.max() == opaque
         else:
             is_alpha = is_certain or ((band == 0) | (band == opaque)).mean() >= _NEARLY_ALL
