@@ -9,8 +9,8 @@ from functools import cached_property
 from reap_ray.common.errors import InputError, did_you_mean
 from reap_ray.common.location import Location, is_uri
 from reap_ray.common.text import redact
-from reap_ray.data.layouts.tables.encodings import read_text
 from reap_ray.data.mini_imagenet import CLASS_LISTS
+from reap_ray.data.text_files import read_text
 from reap_ray.data.tree import composed
 from reap_ray.migrations.pixels import upgraded_for_options
 from reap_ray.runs.data_summary import NEW_MAPPING, PixelMapping

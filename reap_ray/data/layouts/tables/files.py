@@ -12,11 +12,11 @@ from reap_ray.data.layouts.questions import Question
 from reap_ray.data.layouts.splits import ALL, named_splits
 from reap_ray.data.layouts.tables import parquet, text, workbooks
 from reap_ray.data.layouts.tables.benchmarks import EXTRA_FILES, USUAL_FILES, as_benchmark
-from reap_ray.data.layouts.tables.encodings import read_text
 from reap_ray.data.layouts.tables.image_column import find_image_column, with_header
 from reap_ray.data.layouts.tables.json_files import JSON_FILES, json_table
 from reap_ray.data.layouts.tables.matching import ImageFinder
 from reap_ray.data.layouts.tables.table import Table
+from reap_ray.data.text_files import read_text
 from reap_ray.data.tree import File
 
 MAX_BYTES = 1_000_000_000

@@ -1,4 +1,4 @@
-"""The text of a label file."""
+"""The text of a label file or a class list."""
 
 from contextlib import suppress
 
