@@ -41,9 +41,8 @@ def list_images(given: FilesAtPath) -> Listing:
 
     readings, misfits = _readings(given, with_folders=not (wants_table or address.layout))
     if not readings:
-        reasons = [
-            e for e in misfits.values() if isinstance(e, NoSuchSplitError)
-        ] or misfits.values()
+        of_splits = [why for why in misfits.values() if isinstance(why, NoSuchSplitError)]
+        reasons = of_splits or misfits.values()
         is_meant = images or given.is_one_file or wants_table or address.split
         raise InputError(name_some(reasons if is_meant else [], 4, "\n") or _why_nothing(given))
     if address.table == ALL:

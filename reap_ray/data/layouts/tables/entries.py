@@ -11,9 +11,8 @@ from reap_ray.data.layouts.questions import MisfitError, NoLabelsError
 from reap_ray.data.layouts.splits import ALL, split_called, split_in
 from reap_ray.data.layouts.tables.files import SPREADSHEETS, LabelFile, is_for_split
 from reap_ray.data.layouts.tables.image_column import find_image_column
-from reap_ray.data.layouts.tables.label_column import labels_and_splits
+from reap_ray.data.layouts.tables.labels import labels_and_splits, rows_of_split
 from reap_ray.data.layouts.tables.matching import ImageFinder, split_of, without_stand_ins
-from reap_ray.data.layouts.tables.split_column import rows_of_split
 from reap_ray.data.layouts.tables.table import LABEL_TITLES, Table
 from reap_ray.data.tree import File
 

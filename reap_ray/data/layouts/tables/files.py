@@ -11,11 +11,11 @@ from reap_ray.data.layouts.listing import FilesAtPath
 from reap_ray.data.layouts.questions import Question
 from reap_ray.data.layouts.splits import ALL, named_splits
 from reap_ray.data.layouts.tables import parquet, text, workbooks
-from reap_ray.data.layouts.tables.benchmarks import EXTRA_FILES, USUAL_FILES, as_benchmark
 from reap_ray.data.layouts.tables.image_column import find_image_column, with_header
 from reap_ray.data.layouts.tables.json_files import JSON_FILES, json_table
+from reap_ray.data.layouts.tables.labels import labels_in
 from reap_ray.data.layouts.tables.matching import ImageFinder
-from reap_ray.data.layouts.tables.table import Table
+from reap_ray.data.layouts.tables.table import LABEL_TITLES, Table
 from reap_ray.data.text_files import read_text
 from reap_ray.data.tree import File
 
@@ -23,6 +23,13 @@ MAX_BYTES = 1_000_000_000
 SPREADSHEETS = (".csv", ".tsv", ".xlsx", ".parquet", ".xls", ".ods", ".numbers")
 _UNREAD = (".xls", ".ods", ".numbers", ".xml")
 _HEAD = 64_000
+
+# The downloads of ChestX, ISIC 2018 and HAM10000.
+_FINDINGS = "Atelectasis Cardiomegaly Effusion Infiltration Mass Nodule Pneumothorax"
+_ISIC = {"image", "mel", "nv", "bcc", "akiec", "bkl", "df", "vasc"}
+_USUAL_FILES = ("data_entry_2017.csv", "data_entry_2017_v2020.csv", "sample_labels.csv", "training")
+"""Of a download's label files, the benchmark uses the first that has one of these in its name."""
+_EXTRA_FILES = ("bbox_list", "lesiongroupings", "hmnist")
 
 
 class LabelFile(NamedTuple):
@@ -49,15 +56,34 @@ def label_files(finder: ImageFinder) -> list[LabelFile]:
 def _with_benchmarks(sources: list[LabelFile]) -> list[LabelFile]:
     """A download's usual label file stands for its others."""
     tables = {
-        s.name: as_benchmark(s.table) if isinstance(s.table, Table) else None for s in sources
+        s.name: _as_benchmark(s.table) if isinstance(s.table, Table) else None for s in sources
     }
     if not (known := [s._replace(table=table) for s in sources if (table := tables[s.name])]):
         return sources
-    usual = ([each for each in known if name in each.name.lower()] for name in USUAL_FILES)
+    usual = ([each for each in known if name in each.name.lower()] for name in _USUAL_FILES)
     others = [
-        s for s in sources if not (tables[s.name] or any(e in s.name.lower() for e in EXTRA_FILES))
+        s for s in sources if not (tables[s.name] or any(e in s.name.lower() for e in _EXTRA_FILES))
     ]
     return next(filter(None, usual), known) + others
+
+
+def _as_benchmark(table: Table) -> Table | None:
+    """As a plain table of image and label. ChestX keeps the rows with one finding of seven."""
+    keys, layout = table.keys, "isic"
+    if not set(keys).isdisjoint(LABEL_TITLES):
+        return None
+    if {"imageindex", "findinglabels"} <= set(keys):
+        layout, image, marks = "chestx", "imageindex", [table.named("Finding Labels", "label")]
+    elif {"lesionid", "imageid", "dx"} <= set(keys):
+        image, marks = "imageid", [table.named("dx", "label")]
+    elif set(keys) >= _ISIC:
+        image, marks = "image", [c for c in table.columns if keys[c] not in ("image", "")]
+    else:
+        return None
+    spelt = str.capitalize if layout == "chestx" else str.upper
+    pairs = zip(table.values(keys.index(image)), labels_in(table, marks).values, strict=True)
+    classes = _FINDINGS.split() if layout == "chestx" else None
+    return Table(table.name, None, [[path, spelt(label)] for path, label in pairs], layout, classes)
 
 
 def is_for_split(name: str, wanted: str) -> bool:
@@ -93,7 +119,7 @@ def _read(file: File, finder: ImageFinder) -> list[LabelFile]:
     name, find = file.name.lower(), cache(partial(finder.find, file))
 
     def lists_images(table: Table) -> bool:
-        if finder.given.address.path or as_benchmark(table):
+        if finder.given.address.path or _as_benchmark(table):
             return True
         with suppress(Question):
             return find_image_column(table, find) is not None

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from reap_ray.common.errors import InputError, first_line
@@ -89,34 +89,33 @@ def _easyset(content: dict[str, Any], file: File, finder: ImageFinder) -> Entrie
         yield from ({_FILE: path, "label": name} for path in images or [root])
 
 
-def _export_reader(content: Any) -> tuple[str, Callable[..., Entries]] | None:
+def _export(content: Any, file: File, finder: ImageFinder) -> tuple[str, Entries] | None:
+    """The tool's format, if it is one, and its entries, which are yet to be read."""
     if _all_are(content, dict) and {"data", "annotations"} <= content[0].keys():
-        return "Label Studio's JSON", _label_studio
+        return "Label Studio's JSON", _label_studio(content)
     if not isinstance(content, dict):
         return None
     if "classes" in content and isinstance(content.get("labels"), dict):
-        return "FiftyOne's labels", _fiftyone
+        return "FiftyOne's labels", _fiftyone(content)
     if {"images", "categories"} <= content.keys():
-        return "COCO JSON", _coco
+        return "COCO JSON", _coco(content)
     if "image_labels" in content:
-        return "the lists label_names, image_names and image_labels", _papers_list
+        return "the lists label_names, image_names and image_labels", _papers_list(content)
     if "class_roots" in content:
-        return "the lists class_names and class_roots", _easyset
+        return "the lists class_names and class_roots", _easyset(content, file, finder)
     rows: Any = content.get("train")
     if _all_are(rows, list) and list(map(type, rows[0])) == [str, int, str]:
-        return "CoOp's splits", _coop
+        return "CoOp's splits", _coop(content)
     return None
 
 
 def json_table(text: str, file: File, finder: ImageFinder) -> Table:
     name, content = file.name, _parse(text, file.name)
-    if not (export := _export_reader(content)):
+    if not (export := _export(content, file, finder)):
         return _plain_table(content, name)
-    kind, read = export
+    kind, entries = export
     try:
-        table = _of_records(
-            read(content, file, finder) if read is _easyset else read(content), name
-        )
+        table = _of_records(entries, name)
     except (AttributeError, LookupError, TypeError, ValueError) as error:
         raise InputError(f"Cannot read {name} as {kind} ({error!r}). Export it again.") from None
     labelled = {cells[0] for cells in table.rows if cells[1:]}

@@ -19,8 +19,7 @@ from reap_ray.data.layouts.listing import FilesAtPath, Listing, Record
 from reap_ray.data.layouts.names import means_masks
 from reap_ray.data.layouts.questions import Question
 from reap_ray.data.layouts.splits import choose_splits, named_splits
-from reap_ray.data.layouts.tables.label_column import labels_and_splits
-from reap_ray.data.layouts.tables.split_column import rows_of_split
+from reap_ray.data.layouts.tables.labels import labels_and_splits, rows_of_split
 from reap_ray.data.layouts.tables.table import Table, as_text, distinct_names
 from reap_ray.data.packs.parquet_shards import Encoded, write_shards
 from reap_ray.data.tree import File
@@ -94,13 +93,10 @@ def list_parquet(given: FilesAtPath, found: list[File]) -> Listing:
     if address.path not in columns and (address.path or len(pictures) > 1):
         choices = {f"::path={column}": "reads that column" for column in columns}
         raise Question(f"It is unclear which column of {table.name} holds the images.", choices)
-    groups = (
-        table.values(table.named(address.group, "group"))
-        if address.group
-        else [""] * len(table.rows)
-    )
+    blanks = [""] * len(table.rows)
+    groups = table.values(table.named(address.group, "group")) if address.group else blanks
     labels, splits = labels_and_splits(table, set(), address)
-    rows = rows_of_split(splits or [""] * len(table.rows), labels.values, table.name, address)
+    rows = rows_of_split(splits or blanks, labels.values, table.name, address)
 
     folder = _unpacked(files, address.path or pictures[0], given)
     index = (folder / "index.parquet").read_table().to_pylist()

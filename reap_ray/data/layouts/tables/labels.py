@@ -1,16 +1,22 @@
-"""Which column of a table holds its labels."""
+"""Which columns of a table hold its labels and its splits, and which rows are asked for."""
 
 import re
+from collections import defaultdict
 from contextlib import suppress
 from typing import NamedTuple
 
-from reap_ray.common.errors import InputError
+from reap_ray.common.errors import InputError, name_some
 from reap_ray.data.address import Address
 from reap_ray.data.file_types import has_image_extension
 from reap_ray.data.layouts.names import are_numbers_for, is_number
 from reap_ray.data.layouts.questions import MisfitError, Question, tally
-from reap_ray.data.layouts.splits import SPLIT_NAMES
-from reap_ray.data.layouts.tables.split_column import SPLIT_TITLES, split_column
+from reap_ray.data.layouts.splits import (
+    SPLIT_NAMES,
+    are_splits,
+    choose_splits,
+    split_called,
+    split_in,
+)
 from reap_ray.data.layouts.tables.table import (
     LABEL_TITLES,
     ROW_NUMBER,
@@ -22,6 +28,8 @@ from reap_ray.data.layouts.tables.table import (
 _ID = re.compile(rf"{ROW_NUMBER}|u?u?id|(image|img|file|photo|sample|row)(id|name)")
 _GROUP = re.compile(r"patient(id)?|(lesion|study|series)(id|instanceuid)|k?fold")
 _FREE_TEXT = re.compile(r"caption|text|description|notes?|comments?|url|source|date|time(stamp)?")
+_SURE_TITLES = ("split", "subset", "partition")
+_SPLIT_TITLES = (*_SURE_TITLES, "set", "dataset", "usage", "phase", "fold")
 _LABEL_STUDIO = {"annotationid", "annotator", "createdat", "updatedat", "leadtime", "id"}
 
 
@@ -46,9 +54,9 @@ def labels_and_splits(table: Table, taken: set[int], address: Address) -> tuple[
             )
     with suppress(MisfitError):  # another table may have the groups
         taken = taken | ({table.named(address.group, "group")} if address.group else set())
-    column, splits = split_column(table, {*taken, *named}) or (-1, [])
+    column, splits = _split_column(table, {*taken, *named}) or (-1, [])
     # A column of train, test and something else may as well be the labels.
-    is_sure = splits and (table.keys[column] in SPLIT_TITLES or set(splits) <= SPLIT_NAMES.keys())
+    is_sure = splits and (table.keys[column] in _SPLIT_TITLES or set(splits) <= SPLIT_NAMES.keys())
     taken = taken | {column} if is_sure else taken
     labels = labels_in(table, named) if named else _only_labels(table, taken)
     return labels, [] if splits and labels.option == table.option_name(column) else splits
@@ -124,3 +132,40 @@ def _measures_or_describes(key: str, values: list[str]) -> bool:
     filled = sum(map(bool, values))
     rarely_repeat = len(distinct) >= min(filled, max(20, filled / 2))
     return rarely_repeat and bool(are_fractions or _FREE_TEXT.fullmatch(key))
+
+
+def _split_column(table: Table, taken: set[int]) -> tuple[int, list[str]] | None:
+    """And each row's split."""
+    has_label = not set(table.keys).isdisjoint(LABEL_TITLES)  # or `train` may be a one-hot class
+    for column in (column for column in table.columns if column not in taken):
+        key, values = table.keys[column], table.values(column)
+        if key in LABEL_TITLES or not (distinct := set(values) - {""}):
+            continue
+        marked = split_called(re.sub("^is|im(g|age)$", "", key))
+        if marked and (has_label or key.startswith("is")) and not non_switches(distinct):
+            other = "test" if marked == "train" else "train"
+            return column, [marked if is_marked(value) else other for value in values]
+        known = {value for value in distinct if split_called(value)}
+        is_titled = key in (_SPLIT_TITLES if known else _SURE_TITLES)
+        if is_titled or known == distinct or (are_splits(known) and 2 * len(known) > len(distinct)):
+            return column, [split_called(value) or value.lower() or "blank" for value in values]
+    return None
+
+
+def rows_of_split(splits: list[str], labels: list[str], name: str, address: Address) -> list[int]:
+    """A row whose split is "" belongs to each."""
+    rows = defaultdict(list)
+    for number, split in enumerate(splits):
+        if not address.ignores(split):
+            rows[split].append(number)
+    everywhere = rows.pop("", [])
+    held = {split: tally(labels[n] for n in numbers) for split, numbers in rows.items()}
+    chosen = choose_splits(held, address.split, name)
+    unknown = [split for split in rows if split not in chosen and not split_in(split)]
+    if unknown and any(map(split_in, chosen)):
+        choices = {address.adding("split", [split]): f"adds {held[split]}" for split in unknown}
+        raise Question(
+            f"The split {name_some(unknown)} in {name} is unknown, and may be mistyped.",
+            choices | {address.adding("ignore", unknown): "leaves those rows out"},
+        )
+    return sorted(everywhere + [number for split in chosen for number in rows[split]])
