@@ -1,7 +1,5 @@
 """From a benchmark download to what the default jobs expect."""
 
-from typing import Literal
-
 from reap_ray.common.errors import InputError, did_you_mean
 from reap_ray.common.location import Location
 from reap_ray.common.progress import log
@@ -9,14 +7,14 @@ from reap_ray.config.benchmark import PUBLISHED_COUNTS
 from reap_ray.data.image_set import ImageSet
 from reap_ray.data.layouts.questions import Question
 from reap_ray.data.mini_imagenet import CLASS_LISTS
-from reap_ray.data.opening import Opener
+from reap_ray.data.opening import BadImages, Opener
 from reap_ray.data.packs.writing import claim_pack, write_pack
 
 NAMES = ("miniImageNet", "ChestX", "ISIC", "EuroSAT", "CropDiseases")
 
 
 def prepare(
-    name: str, path: str, root: Location, bad_images: Literal["stop", "skip"], any_count: bool
+    name: str, path: str, root: Location, bad_images: BadImages, any_count: bool
 ) -> list[Location]:
     """Pack the download under `root`. Nothing is written unless every part passes."""
     known = {each.lower(): each for each in NAMES}
@@ -47,7 +45,7 @@ def prepare(
     return [root / part for part in parts]
 
 
-def _open(path: str, bad_images: Literal["stop", "skip"], answer: str) -> ImageSet:
+def _open(path: str, bad_images: BadImages, answer: str) -> ImageSet:
     """`answer` is the benchmark's, in case the download has splits."""
     opener = Opener(bad_images=bad_images)
     try:
@@ -58,7 +56,7 @@ def _open(path: str, bad_images: Literal["stop", "skip"], answer: str) -> ImageS
     return opener.open(path + answer)
 
 
-def _mini_imagenet(path: str, bad_images: Literal["stop", "skip"]) -> dict[str, ImageSet]:
+def _mini_imagenet(path: str, bad_images: BadImages) -> dict[str, ImageSet]:
     """The class list decides the split, since some copies split all 100 classes by image."""
     whole = _open(path, bad_images, "::split=all")
     parts = {}

@@ -3,7 +3,6 @@
 import os
 import time
 import zlib
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
@@ -19,7 +18,7 @@ from reap_ray.common.progress import Progress, log
 from reap_ray.data.image_set import SCHEMA, Skipped, pixel_digest
 from reap_ray.data.layouts.listing import Record
 from reap_ray.data.loading.store_reader import READS_AT_ONCE, StoreReader
-from reap_ray.data.pixels.decoding import read_pixels, upright_rgb, visible_rgb
+from reap_ray.data.pixels.decoding import read_pixels, upright_rgb
 from reap_ray.data.pixels.ranges import Extent, common_range, depth_factor, extent_of
 from reap_ray.data.pixels.raster import BadImageError, Raster
 from reap_ray.runs.data_summary import PixelMapping
@@ -101,7 +100,7 @@ class _Findings:
     """Kept between runs, so that unchanged good files are not read again."""
 
     def __init__(self, file: Location, origin: Location, keep_blank: bool) -> None:
-        self._to_rgb = upright_rgb if keep_blank else visible_rgb
+        self._keep_blank = keep_blank
         self._file, self._origin, self._changed = file, origin, False
         self._known: dict[str, _Finding] = {}
         self._save_at = time.monotonic() + _SAVE_SECONDS
@@ -123,7 +122,7 @@ class _Findings:
         examine = partial(
             _examine,
             reader=StoreReader(),
-            to_rgb=self._to_rgb,
+            keep_blank=self._keep_blank,
             pixels=pixels,
             only_measure=only_measure,
         )
@@ -154,11 +153,7 @@ def _identity(record: Record) -> str:
 
 
 def _examine(
-    record: Record,
-    reader: StoreReader,
-    to_rgb: Callable[[Image.Image | Raster, PixelMapping], Image.Image],
-    pixels: PixelMapping,
-    only_measure: bool,
+    record: Record, reader: StoreReader, pixels: PixelMapping, keep_blank: bool, only_measure: bool
 ) -> _Finding:
     """`only_measure` leaves an image that needs the set's range without a digest."""
     found = _Finding()
@@ -169,7 +164,7 @@ def _examine(
             found = _Finding(extent=list(map(float, extent_of(read.values))), bits=read.bits)
             if only_measure:
                 return found
-        image = to_rgb(read, pixels)
+        image = upright_rgb(read, pixels, keep_blank)
     except FileNotFoundError:
         return _Finding(problem="missing")
     except (BadImageError, PermissionError) as error:

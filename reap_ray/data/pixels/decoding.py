@@ -68,10 +68,7 @@ def decode_visible(data: bytes, mapping: PixelMapping) -> Image.Image:
 
 def visible_rgb(image: Image.Image | Raster, mapping: PixelMapping) -> Image.Image:
     """As `upright_rgb`, but it refuses an image whose detail would be lost."""
-    read = (_as_raster(image, mapping) or image) if isinstance(image, Image.Image) else image
-    if isinstance(read, Raster):
-        require_detail(read, mapping)
-    return upright_rgb(read, mapping)
+    return upright_rgb(image, mapping, keep_blank=False)
 
 
 def jpeg_reduction(side: int, needed: int) -> int:
@@ -154,10 +151,14 @@ def _orientation(image: Image.Image) -> object:
         return None
 
 
-def upright_rgb(image: Image.Image | Raster, mapping: PixelMapping = NEW_MAPPING) -> Image.Image:
+def upright_rgb(
+    image: Image.Image | Raster, mapping: PixelMapping = NEW_MAPPING, keep_blank: bool = True
+) -> Image.Image:
     if isinstance(image, Image.Image):
         image = _as_raster(image, mapping) or image
     if isinstance(image, Raster):
+        if not keep_blank:
+            require_detail(image, mapping)
         orientation, image = image.orientation, _to_image(image, mapping)
     else:
         orientation = _orientation(image)
