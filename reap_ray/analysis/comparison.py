@@ -1,6 +1,7 @@
 """Several models measured on the same images, and the figures that set them side by side."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -52,12 +53,10 @@ def check_analysable(backbone: Backbone) -> None:
 
 def sample_domains(sets: dict[str, ImageSet], job: Job) -> list[Domain]:
     """The source first. Classes take turns, so that any first few images differ in class."""
-    domains = []
+    domains, most_classes = [], max(2, job.analyze.images // _LEAST_PER_CLASS)
     for path, images in sets.items():
         rng = np.random.default_rng(job.seed)
-        classes = rng.permutation(len(images.counts))[
-            : max(2, job.analyze.images // _LEAST_PER_CLASS)
-        ]
+        classes = rng.permutation(len(images.counts))[:most_classes]
         members = [rng.permutation(np.flatnonzero(images.labels == label)) for label in classes]
         turns = sorted((turn, k) for k, each in enumerate(members) for turn in range(len(each)))
         indices = [int(members[k][turn]) for turn, k in turns[: job.analyze.images]]
@@ -130,17 +129,9 @@ def _attention_figure(models: dict[str, Measurements], domains: list[Domain]) ->
         cells[0][column].imshow(first.pictures[d][i].permute(1, 2, 0).numpy())
         cells[0][column].set_title(plain(domains[d].name[-20:]), fontsize=8)
         for row, model in zip(cells[1:], models.values(), strict=True):
-            square = (0, 1, 0, 1)
-            row[column].imshow(
-                model.pictures[d][i].float().mean(dim=0).numpy(), "gray", extent=square
-            )
-            row[column].imshow(
-                model.maps[d][i].numpy(),
-                "turbo",
-                alpha=0.6,
-                extent=square,
-                interpolation="bilinear",
-            )
+            draw = partial(row[column].imshow, extent=(0, 1, 0, 1))
+            draw(model.pictures[d][i].float().mean(dim=0).numpy(), "gray")
+            draw(model.maps[d][i].numpy(), "turbo", alpha=0.6, interpolation="bilinear")
             if share := model.numbers["register_share"][domains[d].name]:
                 row[column].set_xlabel(f"registers {share:.0%}", fontsize=7)
     for row, name in zip(cells[1:], models, strict=True):

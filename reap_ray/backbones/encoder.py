@@ -8,10 +8,13 @@ from torch import Tensor, nn
 
 from reap_ray.backbones.backbone import Backbone
 from reap_ray.backbones.lora import merge_lora
-from reap_ray.backbones.normalisation import require_normalised
 from reap_ray.common.devices import autocast
 from reap_ray.common.errors import InputError
 from reap_ray.runs.origin import Origin
+
+_FAR_ABOVE_WHITE = 3
+_OVERSHOOT = 0.15  # of bicubic resizing
+_ROUNDING = 0.01  # of a level
 
 
 class Stage(NamedTuple):
@@ -106,7 +109,7 @@ class Encoder(nn.Module):
         if images.dtype == torch.uint8:
             return (images / 255 - self.mean) / self.std
         if self.checks_floats and not (torch.compiler.is_compiling() or torch.jit.is_tracing()):
-            require_normalised(images, self.mean, self.std)
+            _require_normalised(images, self.mean, self.std)
         return images
 
     def forward(self, images: Tensor, extra: Tensor | None = None) -> Tensor:
@@ -141,3 +144,24 @@ class Encoder(nn.Module):
             for name, tensor in self.state_dict().items()
         }
         return Backbone(self.architecture, merge_lora(tensors), origin)
+
+
+@torch.no_grad()
+def _require_normalised(images: Tensor, mean: Tensor, std: Tensor) -> None:
+    """Refuses pixels of 0 to 1 or of 0 to 255. A constant, such as a dummy of zeros, passes."""
+    if not images.numel() or images.ndim < 3 or images.shape[-3] != len(mean):
+        return
+    low, high = map(float, images.aminmax())
+    if low < -_OVERSHOOT * max(1, high) or low == high:
+        return
+    if high <= 1 + _OVERSHOOT:
+        # A pale picture lies there when normalised too, but then it gives whole levels back.
+        levels = 255 * (images.float() * std + mean)
+        if not mean.any() or (levels - levels.round()).abs().max() < _ROUNDING:
+            return
+    elif high < _FAR_ABOVE_WHITE * float(((1 - mean) / std).max()):
+        return
+    raise InputError(
+        f"These images hold values from {low:.3g} to {high:.3g}, so they are not normalised. Give "
+        "uint8 pixels, or for pixels of 0 to 1, (images - encoder.mean) / encoder.std."
+    )
