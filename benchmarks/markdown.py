@@ -1,4 +1,4 @@
-"""Results as the tables of docs/performance.md."""
+"""Results as the tables of docs/results.md."""
 
 import platform
 import re

@@ -1,7 +1,7 @@
 #!/usr/bin/env -S reap run
 # The most accurate settings without source training, chosen on development domains
 # (docs/results.md). They are not the paper's. Add eval.imbalance=2 to make the queries uneven,
-# as real ones are, or eval.settings=finetune to tune in each episode (docs/finetuning.md).
+# as real ones are, or eval.settings=finetune to tune in each episode (docs/method.md).
 extends: evaluate.yaml
 eval:
   readout: layers

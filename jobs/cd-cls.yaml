@@ -1,5 +1,5 @@
 #!/usr/bin/env -S reap run
-# CD-CLS, with the optimizer of its released code. docs/rivals.md says where this one departs.
+# CD-CLS, with the optimizer of its released code. docs/method.md says where this one departs.
 extends: source.yaml
 method: {name: cd-cls}
 train: {epochs: 100, optimizer: adamw, weight_decay: 0.01, backbone_lr: 1.0e-7}

@@ -1,5 +1,5 @@
 #!/usr/bin/env -S reap run
-# PMF's source stage: 2,000 episodes an epoch, one a step. docs/rivals.md says where it departs.
+# PMF's source stage: 2,000 episodes an epoch, one a step. docs/method.md says where it departs.
 extends: source.yaml
 method: {name: pmf}
 train:

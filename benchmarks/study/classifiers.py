@@ -1,4 +1,4 @@
-"""The tables in docs/classifiers.md, from features that are extracted once and kept in CACHE.
+"""The tables in docs/results.md, from features that are extracted once and kept in CACHE.
 
 python -m benchmarks.study.classifiers estimates|weights|unknown|pool DATA [CACHE]
 """

@@ -1,4 +1,4 @@
-"""The table of gains in docs/finetuning.md.
+"""The table of gains in docs/results.md.
 
 python -m benchmarks.study.finetuning data.root=DATA [KEY=VALUE ...]
 """

@@ -1,4 +1,4 @@
-"""The table of near copies in docs/classifiers.md.
+"""The table of near copies in docs/results.md.
 
 python -m benchmarks.study.groups DATA
 """

@@ -18,7 +18,7 @@ from reap_ray import open_images
 from reap_ray.backbones.backbone import Backbone
 from reap_ray.backbones.encoder import Encoder
 from reap_ray.backbones.weights.averaging import averaged
-from reap_ray.backbones.weights.sources import load_backbone
+from reap_ray.backbones.weights.sources import load_backbone, read_backbone
 from reap_ray.common.devices import local_device
 from reap_ray.common.location import Location
 from reap_ray.config.schema import Job
@@ -119,7 +119,7 @@ class Scorer:
                 continue
             steps = model.epoch * steps_per_epoch
             loss = fmean(each["train/loss"] for each in history if 0 <= steps - each["step"] < 50)
-            trained = Backbone.read(trial.weights_of_epoch(model.epoch))
+            trained = read_backbone(trial.weights_of_epoch(model.epoch))
             weights = averaged(trained, self._start, model.share)
             self._keep(
                 model, weights, sets, shots, steps=steps, teraflop=steps * teraflop, loss=loss

@@ -22,7 +22,10 @@ class Attention(NamedTuple):
 
 @torch.no_grad()
 def cls_attention(encoder: Encoder, images: Tensor, registers: Tensor | None = None) -> Attention:
-    """`images` [n, 3, size, size]; `registers` [n, count, width] are appended if given."""
+    """Where CLS looks in the last block.
+
+    `images` are [n, 3, size, size]. `registers` [n, count, width] are appended if given.
+    """
     encoder = as_vit(encoder, "An attention map needs")
     if not encoder.has_cls:
         raise InputError("An attention map needs a CLS token, and this backbone has none.")

@@ -20,7 +20,9 @@ def linear_cka(first: Tensor, second: Tensor) -> float:
 
 
 def domain_cka(first: Tensor, second: Tensor, *, bootstrap: int = 200, seed: int = 0) -> Similarity:
-    """The interval is 1.96 standard deviations over resamples of each domain's images.
+    """How alike two domains' features are.
+
+    The interval is 1.96 standard deviations over resamples of each domain's images.
 
     Resamples repeat images, which lowers CKA, so their percentiles would miss the value itself.
     """

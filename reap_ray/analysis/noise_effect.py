@@ -61,7 +61,10 @@ class Effect:
 
 @torch.no_grad()
 def measure_perturbation(encoder: Encoder, images: Tensor, **method: Any) -> Effect:
-    """On `images` [n, 3, size, size]. `method` takes the keys of a job's method section."""
+    """How far REAP moves the features of `images` [n, 3, size, size].
+
+    `method` takes the keys of a job's method section.
+    """
     encoder = as_vit(encoder, "The perturbation check needs")
     config = with_values(Job(), {"method": method}).method
     draws = Draws.for_rows(torch.arange(len(images)), "perturbation check").to(encoder.device)

@@ -20,7 +20,7 @@ _VEIL = 0.85
 
 @torch.no_grad()
 def selection_sheet(encoder: Encoder, images: Tensor, **method: Any) -> Figure:
-    """uint8 `images` [n, 3, size, size], then a row per rule, starting with the method's own."""
+    """A figure of the patches that each rule replaces in uint8 `images` [n, 3, size, size]."""
     encoder = as_vit(encoder, "A selection sheet needs")
     config = with_values(Job(), {"method": method}).method
     rules = list(dict.fromkeys([config.selection, *RULES]))

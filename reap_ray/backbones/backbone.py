@@ -9,7 +9,6 @@ from torch import Tensor
 
 from reap_ray.backbones.architecture import Architecture
 from reap_ray.backbones.tensor_files import pack_tensors
-from reap_ray.common.location import Location
 from reap_ray.migrations.backbones import as_fingerprinted
 from reap_ray.runs.origin import Origin
 
@@ -43,9 +42,3 @@ class Backbone:
     def to_bytes(self) -> bytes:
         header = {"format": FORMAT, "architecture": self.architecture.stored()}
         return pack_tensors(self.tensors, header | self.origin.stored())
-
-    @classmethod
-    def read(cls, file: Location) -> "Backbone":
-        from reap_ray.backbones.weights.sources import read_backbone
-
-        return read_backbone(file)

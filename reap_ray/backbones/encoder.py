@@ -132,7 +132,7 @@ class Encoder(nn.Module):
     def not_a_vit(self, what_needs: str) -> InputError:
         return InputError(
             f"{what_needs} a ViT that takes extra tokens, and this backbone "
-            f"({self.architecture.describe()}) is none. docs/weights.md lists those that are."
+            f"({self.architecture.describe()}) is none. docs/jobs.md lists those that are."
         )
 
     def to_backbone(self, origin: Origin) -> Backbone:

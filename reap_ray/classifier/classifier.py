@@ -57,7 +57,7 @@ class Reading(NamedTuple):
 
 @dataclass(frozen=True)
 class Classifier:
-    """Make one with `adapt` or `Classifier.load`."""
+    """Labels images with your own classes. Make one with `adapt` or `Classifier.load`."""
 
     classes: list[str]
     details: Details

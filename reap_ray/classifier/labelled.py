@@ -1,7 +1,6 @@
 """Labelled images for a classifier that exists."""
 
 import os
-import re
 from typing import Literal
 
 from reap_ray.common.errors import InputError
@@ -17,11 +16,12 @@ def open_as_before(
     classes: list[str],
     bad_images: Literal["stop", "skip"],
 ) -> ImageSet:
-    if Address.parse(os.fspath(path)).pixels(pixels).as_options() != pixels.as_options():
+    address = Address.parse(os.fspath(path))
+    if address.pixels(pixels).as_options() != pixels.as_options():
         raise InputError(
             "A classifier reads every image as it read its first ones. "
             "Remove ::range= and ::bands= from the path."
         )
     # An option that only repeats the classifier's must not change how DICOM files are read.
-    plain = re.sub(r"::(range|bands)=.*?(?=::|$)", "", os.fspath(path))
+    plain = address.without_pixel_options()
     return Opener(bad_images=bad_images, pixels=pixels, known_classes=classes).open(plain)

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from reap_ray.backbones.backbone import Backbone
 from reap_ray.backbones.encoder import Encoder
 from reap_ray.backbones.tensor_files import pack_tensors, unpack_tensors
+from reap_ray.backbones.weights.sources import read_backbone
 from reap_ray.classifier.boundary import Boundary
 from reap_ray.classifier.details import Details
 from reap_ray.common.errors import InputError
@@ -73,7 +73,7 @@ class Model:
         boundary = None
         if "boundary.means" in tensors:
             boundary = Boundary(tensors.pop("boundary.means"), tensors.pop("boundary.radii"))
-        encoder = Encoder(Backbone.read(folder / "weights.safetensors")).to(device).eval()
+        encoder = Encoder(read_backbone(folder / "weights.safetensors")).to(device).eval()
         config = EvalConfig.model_validate(
             {"readout": readout, "views": views, "precision": precision}
         )

@@ -137,7 +137,7 @@ def _suggest_key(key: str) -> str:
     same_name = [known for known in FIELDS if known.split(".")[-1] == key.split(".")[-1]]
     if same_name:
         return f" Did you mean {' or '.join(map(repr, same_name))}?"
-    return did_you_mean(key, [*FIELDS, *SECTIONS]) or " docs/job-keys.md lists every key."
+    return did_you_mean(key, [*FIELDS, *SECTIONS]) or " docs/reference.md lists every key."
 
 
 def validate_job(values: Mapping[str, Any]) -> Job:

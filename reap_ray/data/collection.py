@@ -15,9 +15,9 @@ from reap_ray.common.location import Location
 from reap_ray.common.text import redact
 from reap_ray.data.image_set import ImageSet, Skipped
 from reap_ray.data.loading.batches import prefetched
-from reap_ray.data.loading.store_reader import READS_AT_ONCE
 from reap_ray.data.packs.reading import MANIFEST, read_pack
 from reap_ray.data.pixels.raster import BadImageError
+from reap_ray.data.store.reader import READS_AT_ONCE
 from reap_ray.data.unlabelled import FoundImage, find_image_files
 from reap_ray.runs.data_summary import DataSummary
 

@@ -16,10 +16,10 @@ from PIL import Image
 from reap_ray.common.errors import DamagedFileError, InputError, first_line, name_some
 from reap_ray.common.keys import content_key
 from reap_ray.common.location import Location
-from reap_ray.data.loading.shard_cache import ShardCache
-from reap_ray.data.loading.store_reader import Span, StoreReader
 from reap_ray.data.pixels.decoding import decode
 from reap_ray.data.pixels.raster import BadImageError
+from reap_ray.data.store.reader import Span, StoreReader
+from reap_ray.data.store.shard_cache import ShardCache
 from reap_ray.runs.data_summary import NEW_MAPPING, DataSummary, PixelMapping
 
 DIGEST_BYTES = 16

@@ -17,10 +17,10 @@ from reap_ray.common.location import Location
 from reap_ray.common.progress import Progress, log
 from reap_ray.data.image_set import SCHEMA, Skipped, pixel_digest
 from reap_ray.data.layouts.listing import Record
-from reap_ray.data.loading.store_reader import READS_AT_ONCE, StoreReader
 from reap_ray.data.pixels.decoding import read_pixels, upright_rgb
 from reap_ray.data.pixels.ranges import Extent, common_range, depth_factor, extent_of
 from reap_ray.data.pixels.raster import BadImageError, Raster
+from reap_ray.data.store.reader import READS_AT_ONCE, StoreReader
 from reap_ray.runs.data_summary import PixelMapping
 
 _VERSION = 3

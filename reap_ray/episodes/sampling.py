@@ -11,10 +11,10 @@ from reap_ray.common.errors import InputError, name_some
 from reap_ray.common.keys import content_key
 from reap_ray.config.schema import Job
 from reap_ray.data.image_set import ImageSet
-from reap_ray.episodes.imbalance import query_counts
 
 # An episode may try far longer than the check did, so what passes the check does not fail later.
 _TRIES_IN_CHECK, _TRIES_IN_EPISODE = 1024, 2**20
+_DRAWS_AT_ONCE = 32
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,16 +49,20 @@ class EpisodeSpec:
             self.uneven_counts(0, smallest, name, _TRIES_IN_CHECK)
 
     def uneven_counts(self, seed: int, sizes: np.ndarray, name: str, tries: int) -> np.ndarray:
-        """The number of queries from each of the classes that hold `sizes` images."""
-        assert self.imbalance is not None
+        """The number of queries from each of the classes that hold `sizes` images.
+
+        Their shares come from a symmetric Dirichlet (Veilleux et al. 2021), until they fit.
+        """
         rng, total = np.random.default_rng(seed), self.ways * self.queries
-        counts = query_counts(rng, self.imbalance, total, sizes - self.shots, tries)
-        if counts is None:
-            raise InputError(
-                f"{name}: classes of {name_some(sizes)} images can hardly ever fill {total} uneven "
-                f"queries after {self.shots} shots. Lower eval.queries, or raise eval.imbalance."
-            )
-        return counts
+        for _ in range(0, tries, _DRAWS_AT_ONCE):
+            shares = rng.dirichlet(np.full(len(sizes), self.imbalance), _DRAWS_AT_ONCE)
+            counts = np.diff(np.round(total * shares.cumsum(axis=1)), prepend=0).astype(int)
+            if (fits := (counts <= sizes - self.shots).all(axis=1)).any():
+                return counts[fits.argmax()]
+        raise InputError(
+            f"{name}: classes of {name_some(sizes)} images can hardly ever fill {total} uneven "
+            f"queries after {self.shots} shots. Lower eval.queries, or raise eval.imbalance."
+        )
 
 
 def spec_of(job: Job, shots: int) -> EpisodeSpec:

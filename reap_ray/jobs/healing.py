@@ -9,6 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from reap_ray.backbones.backbone import Backbone
+from reap_ray.backbones.weights.sources import read_backbone
 from reap_ray.common.errors import DamagedFileError, InputError
 from reap_ray.common.progress import log
 from reap_ray.common.seal import SEAL, broken_files
@@ -66,7 +67,7 @@ def damaged_files(run: RunFolder) -> list[str]:
     check("run.json", lambda: run.description)
     status = run.status if check("status.json", lambda: run.status) else Status()
     if run.weights.exists() or status.epochs_trained:
-        check(run.weights.name, lambda: Backbone.read(run.weights))
+        check(run.weights.name, lambda: read_backbone(run.weights))
     has_ended = run.has_results or status.state in WITH_RESULTS
     if has_ended and check("results.json", lambda: run.results):
         for row in run.results.all_rows():
@@ -86,7 +87,7 @@ def _lacks_proposals(job: Job, run: RunFolder) -> bool:
 
 def _trained_weights(run: RunFolder) -> Backbone | None:
     with suppress(FileNotFoundError, DamagedFileError):
-        return Backbone.read(run.weights)
+        return read_backbone(run.weights)
     return None
 
 

@@ -13,9 +13,9 @@ from reap_ray.common.text import redact
 from reap_ray.config.schema import Job
 from reap_ray.config.source_stage import BackboneConfig
 from reap_ray.data.image_set import ImageSet
-from reap_ray.data.loading.shard_cache import ShardCache
 from reap_ray.data.opening import Opener
 from reap_ray.data.reopening import open_as_recorded
+from reap_ray.data.store.shard_cache import ShardCache
 from reap_ray.episodes.cache_entries import cache_of
 from reap_ray.episodes.checks import check_target_stage
 from reap_ray.episodes.sampling import spec_of

@@ -8,8 +8,7 @@ from typing import Protocol
 from reap_ray.common.location import Location
 from reap_ray.config.schema import Job
 from reap_ray.episodes.shards import Shard
-from reap_ray.jobs.assignment import StageExecutor
-from reap_ray.jobs.sweep.trial import Round
+from reap_ray.jobs.sweep.trial import TrialRunner
 
 ShardsLeft = Callable[[], Sequence[Shard] | None]
 """Finds all that a job still has to compute, or gives None if that is more than shards."""
@@ -23,8 +22,8 @@ class SharedPlaces:
     files: Mapping[str, Location]
 
 
-class Platform(Protocol):
-    """Ray, or this process. A job calls these in order."""
+class Platform(TrialRunner, Protocol):
+    """Ray, or this process. A job calls these in order, and then those of TrialRunner."""
 
     def plan(self, job: Job, trials: Sequence[Job], plugins: Sequence[Path]) -> str:
         """Refuse a job that cannot fit, or else say what it will use."""
@@ -38,7 +37,3 @@ class Platform(Protocol):
 
     def has_fast_bfloat16(self, device: str) -> bool:
         """Whether every worker with such a device has."""
-
-    def executor(self, job: Job) -> StageExecutor: ...
-
-    def run_trials(self, trials: Round) -> None: ...

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 from reap_ray.analysis.preview import Preview, preview_perturbation
 from reap_ray.backbones.backbone import Backbone
+from reap_ray.backbones.weights.sources import read_backbone
 from reap_ray.common.figures import png_bytes
 from reap_ray.common.progress import log
 from reap_ray.config.schema import Job
@@ -85,7 +86,7 @@ class SourceRun:
 
     def _final_weights(self) -> Backbone:
         job, inputs, run = self.job, self.inputs, self.run
-        weights = Backbone.read(run.weights) if job.trains else inputs.backbone
+        weights = read_backbone(run.weights) if job.trains else inputs.backbone
         if inputs.start:
             weights = inputs.averaged(weights, job, self.executor)
             run.averaged_weights.write_bytes(weights.to_bytes())

@@ -64,6 +64,8 @@ class Context:
 
 
 class StepOutput(NamedTuple):
+    """What a method's `forward` returns: its loss, and any metrics to log."""
+
     loss: Tensor
     """The mean over the batch, or the values to take the mean of."""
     metrics: Mapping[str, Tensor | float] = {}

@@ -3,7 +3,6 @@
 from reap_ray.common.record import Record
 from reap_ray.config.settings import Setting
 from reap_ray.runs.origin import Origin
-from reap_ray.runs.prediction_counts import PredictionCounts
 from reap_ray.runs.status import State
 
 
@@ -54,6 +53,21 @@ class TrialSummary(Record):
     point: str
     state: State | None
     objective: float | None
+
+
+class PredictionCounts(Record):
+    """What a `predict` job found."""
+
+    labels: dict[str, int]
+    """Images, by the label that they got."""
+    unreadable: int
+
+    @property
+    def labelled(self) -> int:
+        return sum(self.labels.values())
+
+    def __str__(self) -> str:
+        return f"{self.labelled} labelled, {self.unreadable} unreadable"
 
 
 class Results(Record):

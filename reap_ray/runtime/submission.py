@@ -17,7 +17,7 @@ from reap_ray.common.text import redact
 from reap_ray.config.recipe import job_text, redacted
 from reap_ray.config.schema import Job
 from reap_ray.config.trials import representative_trials
-from reap_ray.jobs.checks.plugins import check_plugins
+from reap_ray.jobs.plugins import check_plugins
 from reap_ray.runs.provenance import COMMIT_VARIABLE, PACKAGE, code_commit
 
 

@@ -12,8 +12,8 @@ import time
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from reap_ray.backbones.backbone import Backbone
 from reap_ray.backbones.weights.export import can_export, export_for_timm
+from reap_ray.backbones.weights.sources import read_backbone
 from reap_ray.common.errors import DamagedFileError, first_line
 from reap_ray.common.location import Location
 from reap_ray.common.progress import log
@@ -218,7 +218,7 @@ def _trained(run: RunFolder) -> RunFolder | None:
 
 
 def _upload_backbone(client: MlflowClient, run_id: str, run: RunFolder) -> None:
-    backbone = Backbone.read(run.final_weights)
+    backbone = read_backbone(run.final_weights)
     if not can_export(backbone):
         _upload(client, run_id, run.final_weights, f"{BACKBONE_ARTIFACT}/{run.weights.name}")
         return

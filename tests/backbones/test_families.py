@@ -15,13 +15,12 @@ from torch.nn.utils.parametrize import register_parametrization
 from reap_ray import InputError, cls_attention, load_encoder
 from reap_ray.analysis.comparison import check_analysable
 from reap_ray.backbones import blocks
-from reap_ray.backbones.backbone import Backbone
 from reap_ray.backbones.encoder import Encoder
 from reap_ray.backbones.families.plain_vit import PlainVit
 from reap_ray.backbones.rounding import at_precision
 from reap_ray.backbones.tensor_files import pack_tensors, unpack_tensors
 from reap_ray.backbones.weights.export import export_for_timm
-from reap_ray.backbones.weights.sources import load_backbone
+from reap_ray.backbones.weights.sources import load_backbone, read_backbone
 from reap_ray.common.location import Location
 from reap_ray.config.source_stage import BackboneConfig, MethodConfig
 from reap_ray.features.readouts import READOUTS
@@ -301,11 +300,11 @@ def test_weights_of_a_later_release_ask_for_an_upgrade(backbone, tmp_path, new):
     header = {"format": 2, "architecture": backbone.architecture.stored() | new, "weights": "x"}
     file = write(tmp_path / "w.safetensors", pack_tensors(backbone.tensors, header))
     with pytest.raises(InputError, match="Upgrade reap_ray"):
-        Backbone.read(Location.of(file))
+        read_backbone(Location.of(file))
 
 
 def test_a_plain_vit_is_written_in_the_newest_format(backbone, tmp_path):
     file = Location.of(write(tmp_path / "w.safetensors", backbone.to_bytes()))
     _, header = unpack_tensors(file.read_bytes(), file)
     assert (header["format"], header["architecture"]["family"]) == (2, "vit")
-    assert Backbone.read(file).fingerprint == backbone.fingerprint
+    assert read_backbone(file).fingerprint == backbone.fingerprint

@@ -103,6 +103,8 @@ def test_one_of_the_papers_heads_brings_the_papers_readout(world, weights):
     classifier = adapt(world / "val", weights, settings={"eval": {"head": "centred"}})
     features = load_encoder(weights)(load_crops(images, range(32), 32))[None]
     expected = Centred().fit(features, torch.from_numpy(images.labels), 4).logits(features)
+    papers = adaptation_job([("eval.head", "centred")], "any", finetune=True).finetune
+    assert papers == load_job("evaluate", ["finetune.mirror=false"]).finetune
     expected /= classifier._model.temperature
     confidences = [each.confidence for each in classifier.predict(images.images(range(32)))]
     assert confidences == pytest.approx(expected[0].softmax(-1).amax(-1).tolist(), abs=1e-4)

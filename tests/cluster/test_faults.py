@@ -15,7 +15,7 @@ from ray.job_submission import JobSubmissionClient
 
 from cluster.local.services import free_port, kill_tree, mlflow_server, ray_head, ray_node
 from reap_ray import InputError
-from reap_ray.backbones.backbone import Backbone
+from reap_ray.backbones.weights.sources import read_backbone
 from reap_ray.common.errors import ReapError
 from reap_ray.config.loading import with_values
 from reap_ray.runs.folder import RunFolder
@@ -40,10 +40,10 @@ def gate(tmp_path):
 
 @pytest.fixture(scope="module")
 def assert_unbroken(world, run_once, tmp_path_factory):
-    expected = Backbone.read(run_once(gated_job(world, tmp_path_factory.mktemp("whole"))).weights)
+    expected = read_backbone(run_once(gated_job(world, tmp_path_factory.mktemp("whole"))).weights)
 
     def assert_unbroken(job, client, runs):
-        assert same_tensors(Backbone.read(RunFolder.of(job).weights).tensors, expected.tensors)
+        assert same_tensors(read_backbone(RunFolder.of(job).weights).tensors, expected.tensors)
         assert [run.info.status for run in runs] == ["FINISHED"]
         history = client.get_metric_history(runs[0].info.run_id, "train/loss")
         assert sorted(point.step for point in history) == list(range(1, STEPS + 1))

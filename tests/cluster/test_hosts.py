@@ -9,7 +9,7 @@ from mlflow import MlflowClient
 
 from cluster.local.hosts import can_make_hosts, network_of
 from cluster.local.services import mlflow_server, postgres, postgres_programs, s3_client, s3_server
-from reap_ray.backbones.backbone import Backbone
+from reap_ray.backbones.weights.sources import read_backbone
 from reap_ray.config.loading import with_values
 from reap_ray.config.recipe import job_text
 from reap_ray.runs.folder import RunFolder
@@ -97,7 +97,7 @@ def hosts_that(did, folder):
 
 
 def weights_of(job):
-    return Backbone.read(RunFolder.of(job).weights).tensors
+    return read_backbone(RunFolder.of(job).weights).tensors
 
 
 @pytest.fixture(scope="module")

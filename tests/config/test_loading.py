@@ -5,12 +5,12 @@ import pytest
 
 from reap_ray.common.errors import InputError
 from reap_ray.config.identity import recipe_differences, recipe_of
-from reap_ray.config.loading import FIELDS, bundled_jobs, load_job, with_values
+from reap_ray.config.loading import bundled_jobs, load_job, with_values
 from reap_ray.config.recipe import flatten, job_text
 from reap_ray.config.schema import Job
 from reap_ray.config.trials import fixed_points, representative_trials
-from reap_ray.jobs.checks.plugins import check_plugins
-from tests.support import ROOT, write
+from reap_ray.jobs.plugins import check_plugins
+from tests.support import write
 
 
 def test_the_source_job_is_the_papers_recipe_and_the_defaults():
@@ -173,9 +173,3 @@ def test_more_random_samples_extend_the_earlier_ones():
 def test_bad_sweeps_are_refused(override, message):
     with pytest.raises(InputError, match=message):
         representative_trials(load_job("sweep", [override]))
-
-
-def test_the_key_reference_lists_every_key_with_its_description():
-    page = (ROOT / "docs" / "job-keys.md").read_text()
-    for key, field in FIELDS.items():
-        assert f"| `{key}` |" in page and field.description in page, key

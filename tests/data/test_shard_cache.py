@@ -10,9 +10,9 @@ import pytest
 
 from reap_ray import InputError, open_images
 from reap_ray.common.location import Location, shard_cache_folder
-from reap_ray.data.loading.shard_cache import IDLE_SECONDS, ShardCache
 from reap_ray.data.packs import parquet_shards
 from reap_ray.data.packs.writing import write_pack
+from reap_ray.data.store.shard_cache import IDLE_SECONDS, ShardCache
 from tests.cli.test_commands import invoke
 from tests.support import ROOT, write
 

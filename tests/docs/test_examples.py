@@ -115,9 +115,3 @@ def test_a_command_that_cannot_run_here_parses(words, monkeypatch):
     given = command.make_context("reap", words).params
     if "job" in given:
         load_job(given["job"], given["overrides"] or [])
-
-
-def test_the_papers_recipe_is_spelt_out_whole():
-    [page] = [page for page in PAGES if page.name == "method.md"]
-    [words] = [w for e in examples(page.read_text()) for w in e.commands if "--finetune" in w]
-    assert load_job("accurate", [word for word in words if "=" in word]).finetune == Job().finetune

@@ -1,4 +1,4 @@
-"""The example of docs/heads.md, and the same idea as a function."""
+"""A head that uses autograd, and the same idea as a function."""
 
 from dataclasses import dataclass
 

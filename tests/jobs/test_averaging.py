@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from reap_ray import evaluate, load_encoder
-from reap_ray.backbones.backbone import Backbone
+from reap_ray.backbones.weights.sources import read_backbone
 from reap_ray.common.errors import InputError
 from reap_ray.config.loading import bundled_jobs, load_job
 from reap_ray.jobs.inputs import InputLoader
@@ -14,13 +14,13 @@ LAYER = "blocks.1.mlp.fc1.weight"
 
 
 def final(run):
-    return Backbone.read(run.final_weights)
+    return read_backbone(run.final_weights)
 
 
 def test_a_run_scores_keeps_and_hands_on_the_average(make_job, run_here, backbone):
     changes = {"backbone.average": 0.25, "method.register_kind": "learnable"}
     run = run_here(make_job(changes))
-    trained, averaged = Backbone.read(run.weights).tensors, final(run)
+    trained, averaged = read_backbone(run.weights).tensors, final(run)
     expected = 0.75 * trained[LAYER] + 0.25 * backbone.tensors[LAYER]
     torch.testing.assert_close(averaged.tensors[LAYER], expected)
     assert averaged.tensors["learned_registers"].equal(trained["learned_registers"])
@@ -51,7 +51,7 @@ def test_a_finished_run_is_averaged_anew_without_training(make_job, run_here, wo
     run = run_here(make_job({"backbone.weights": start, "backbone.average": 0.5}))
     later = {"kind": "evaluate", "name": "later", "backbone.weights": str(run)}
     again = run_here(make_job(later | {"backbone.average": 0.2}))
-    trained, first = Backbone.read(run.weights).tensors, backbone_of(tiny_vit()).tensors
+    trained, first = read_backbone(run.weights).tensors, backbone_of(tiny_vit()).tensors
     torch.testing.assert_close(final(again).tensors[LAYER], trained[LAYER].lerp(first[LAYER], 0.2))
 
     episodes = {"ways": 3, "shots": [2], "queries": 4, "episodes": 50}

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from reap_ray import InputError
-from reap_ray.backbones.backbone import Backbone
+from reap_ray.backbones.weights.sources import read_backbone
 from reap_ray.common.location import Location
 from reap_ray.config.loading import with_values
 from reap_ray.jobs.healing import damaged_files
@@ -60,7 +60,7 @@ def outcome(run):
         for section, rows in each.results.sections().items()
         for row in rows
     ]
-    weights = [Backbone.read(each.weights).fingerprint for each in folders]
+    weights = [read_backbone(each.weights).fingerprint for each in folders]
     curves = [[point["train/loss"] for point in read_history(each)] for each in folders]
     passing = r"(^|/)(\.|checkpoints/|curves/|trained/|progress\.json)"
     files = {name for name in run.location.file_sizes() if not re.search(passing, name)}
@@ -238,4 +238,4 @@ def test_damaged_weights_are_refused_by_whatever_reads_them(single):
     single.reset()
     harm(file := single.storage / "reap/weights.safetensors", "zeroed", random.Random(0))
     with pytest.raises(InputError, match=r"weights.safetensors is damaged \(its checksum"):
-        Backbone.read(Location.of(file))
+        read_backbone(Location.of(file))

@@ -4,9 +4,9 @@ import pytest
 import torch
 
 from reap_ray import InputError
-from reap_ray.backbones.backbone import Backbone
 from reap_ray.backbones.encoder import Encoder
 from reap_ray.backbones.rounding import at_precision
+from reap_ray.backbones.weights.sources import read_backbone
 from reap_ray.common.precision import AUTO_VARIABLE, cpu_gains_from_bfloat16, fastest_precision
 from reap_ray.config.target_stage import EvalConfig
 from reap_ray.jobs.in_process import ThisProcess
@@ -76,7 +76,7 @@ def test_a_run_keeps_its_precision_on_another_machine(run_here, make_job, tracke
     assert tags == ["bfloat16"] * 2
     assert moved.read_job().train.precision == "auto"
     assert moved.results.results[0].precision == "bfloat16"
-    assert same_tensors(*(Backbone.read(each.weights).tensors for each in (run, moved)))
+    assert same_tensors(*(read_backbone(each.weights).tensors for each in (run, moved)))
 
     (moved / "run.json").delete()
     healed = run_here(make_job({"train.epochs": 2}), Machine(is_fast=False))

@@ -8,7 +8,7 @@ from mlflow.tracking._tracking_service import utils as mlflow_memory
 from PIL import Image
 
 from reap_ray import InputError
-from reap_ray.backbones.backbone import Backbone
+from reap_ray.backbones.weights.sources import read_backbone
 from reap_ray.common.errors import ReapError
 from reap_ray.common.location import Location
 from reap_ray.config.loading import with_values
@@ -111,14 +111,14 @@ def test_a_sweep_keeps_only_its_winners_checkpoint_and_can_still_grow(
         by_id = with_values(job, {"backbone.weights": f"runs:/{each.info.run_id}"})
         folder = folders.get(each.info.run_name, folders[run.results.best])
         fetched = load_any_backbone(by_id.backbone, job)
-        assert fetched.fingerprint == Backbone.read(folder.weights).fingerprint
+        assert fetched.fingerprint == read_backbone(folder.weights).fingerprint
 
     longer = with_values(job, {"train.epochs": 2})
     unbroken = with_values(
         longer, {"storage": str(tmp_path / "b"), "sweep.keep_checkpoints": "all"}
     )
     for pair in zip(run_here(longer).trials(), run_here(unbroken).trials(), strict=True):
-        assert len({Backbone.read(trial.weights).fingerprint for trial in pair}) == 1
+        assert len({read_backbone(trial.weights).fingerprint for trial in pair}) == 1
     assert caplog.text.count("has no checkpoint left") == 1
     assert len(list((tmp_path / "b").rglob("step-*.safetensors"))) == 2
 
@@ -127,7 +127,7 @@ def test_a_trials_id_never_gives_the_weights_of_its_successor(make_job, run_here
     job = make_job(NO_TARGETS | {"kind": "sweep", "sweep.seeds": [0]})
     (trial,) = run_here(job).trials()
     by_id = with_values(job, {"backbone.weights": f"runs:/{trial.read('tracking')['run_id']}"})
-    fingerprint = Backbone.read(trial.weights).fingerprint
+    fingerprint = read_backbone(trial.weights).fingerprint
     run_here(with_values(job, {"train.backbone_lr": 0.01}), fresh=True)
     assert load_any_backbone(by_id.backbone, job).fingerprint == fingerprint
 
@@ -139,7 +139,7 @@ def test_other_data_under_the_same_name_shares_no_training_and_no_row(
     write(other / "source/class00/more.png", picture(0, 99))
     sweep = {"kind": "sweep", "sweep.grid": {"data.root": [str(world), str(other)]}}
     trials = run_here(make_job(NO_TARGETS | sweep)).trials()
-    assert len({Backbone.read(trial.weights).fingerprint for trial in trials}) == 2
+    assert len({read_backbone(trial.weights).fingerprint for trial in trials}) == 2
 
     write(other / "target/class20/more.png", picture(20, 99))
     jobs = (
@@ -210,4 +210,4 @@ def test_a_trials_id_never_gives_the_weights_of_its_copy(make_job, run_here):
     run_here(with_values(job, {"name": "a-copy", "train.epochs": 2}))
     by_id = with_values(job, {"backbone.weights": f"runs:/{trial.read('tracking')['run_id']}"})
     fetched = load_any_backbone(by_id.backbone, job)
-    assert fetched.fingerprint == Backbone.read(trial.weights).fingerprint
+    assert fetched.fingerprint == read_backbone(trial.weights).fingerprint

@@ -8,7 +8,7 @@ import timm
 import torch
 
 from reap_ray import InputError, load_encoder
-from reap_ray.backbones.backbone import Backbone
+from reap_ray.backbones.weights.sources import read_backbone
 from reap_ray.common.errors import ReapError
 from reap_ray.config.loading import with_values
 from reap_ray.episodes.shards import InProcess
@@ -76,7 +76,7 @@ def test_mlflow_has_the_whole_run(trained, tracked, tmp_path):
     by_uri = with_values(job, {"backbone.weights": f"runs:/{run_id}"})
     assert (
         load_any_backbone(by_uri.backbone, job).fingerprint
-        == Backbone.read(run.weights).fingerprint
+        == read_backbone(run.weights).fingerprint
     )
 
 

@@ -13,7 +13,7 @@ import pytest
 import torch
 
 from reap_ray import Classifier, open_images
-from reap_ray.backbones.backbone import Backbone
+from reap_ray.backbones.weights.sources import read_backbone
 from reap_ray.common.keys import content_key
 from reap_ray.common.location import Location
 from reap_ray.config import identity
@@ -51,7 +51,7 @@ def without_key_biases(backbone):
 
 
 def assert_same_weights(run, name):
-    ours, theirs = (Backbone.read(Location.of(f)) for f in (run.weights, f"resumed/{name}"))
+    ours, theirs = (read_backbone(Location.of(f)) for f in (run.weights, f"resumed/{name}"))
     assert ours.architecture == theirs.architecture
     torch.testing.assert_close(*map(without_key_biases, (ours, theirs)), atol=2e-5, rtol=0)
 
@@ -107,7 +107,7 @@ def test_every_key_has_a_role_and_a_new_one_counts_only_when_set():
     job = stored_job("run")
     assert (
         identity.training_recipe(job)
-        == Backbone.read(Location.of("runs/run/weights.safetensors")).origin.recipe
+        == read_backbone(Location.of("runs/run/weights.safetensors")).origin.recipe
     )
     other = with_values(job, {"method.name": "supervised"})
     assert identity.training_recipe(other)["method.name"] == "supervised"

@@ -4,8 +4,7 @@ import signal
 import pytest
 import torch
 
-from reap_ray.backbones.backbone import Backbone
-from reap_ray.backbones.weights.sources import load_backbone
+from reap_ray.backbones.weights.sources import load_backbone, read_backbone
 from reap_ray.common.errors import ReapError
 from reap_ray.common.location import Location
 from reap_ray.config.source_stage import BackboneConfig
@@ -20,7 +19,7 @@ CPU = torch.device("cpu")
 
 
 def weights(run):
-    return Backbone.read(run.weights).tensors
+    return read_backbone(run.weights).tensors
 
 
 def losses(run):
@@ -91,7 +90,7 @@ def test_the_best_epoch_survives_a_resume(fit):
     scores, changes = iter([50.0, 70.0, 60.0]), {"train.epochs": 3, "train.select": "best"}
     fit("a", changes, until=2, validate=lambda _: next(scores))
     run = fit("a", changes, validate=lambda _: next(scores))
-    assert Backbone.read(run.weights).origin.epoch == 2
+    assert read_backbone(run.weights).origin.epoch == 2
     assert same_tensors(weights(run), weights(fit("b", {"train.epochs": 2})))
 
 

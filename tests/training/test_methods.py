@@ -7,9 +7,9 @@ from torch import multiprocessing
 
 from reap_ray import Classifier, adapt
 from reap_ray.analysis.preview import preview_perturbation
-from reap_ray.backbones.backbone import Backbone
 from reap_ray.backbones.encoder import Encoder
 from reap_ray.backbones.tensor_files import unpack_tensors
+from reap_ray.backbones.weights.sources import read_backbone
 from reap_ray.common.errors import InputError
 from reap_ray.config.plugins import plugin_sources
 from reap_ray.config.source_stage import MethodConfig
@@ -53,7 +53,7 @@ def test_the_documented_method_learns_and_resumes_exactly(fit, documented):
     assert same_tensors(weights(fit("b", changes)), weights(unbroken))
     assert losses(unbroken)[-1] < 0.7 * losses(unbroken)[0] and curve(unbroken, "scale")[-1] != 10
     assert curve(unbroken, "accuracy")[-1] > 50
-    assert Backbone.read(unbroken.weights).origin.recipe["method.name"] == "margin:CosineMargin"
+    assert read_backbone(unbroken.weights).origin.recipe["method.name"] == "margin:CosineMargin"
 
 
 def test_the_documented_method_is_swept_and_shipped(make_job, run_here, documented, tmp_path):
@@ -79,7 +79,7 @@ def test_supervised_is_reap_with_nothing_perturbed(fit, make_job, backbone, sour
     plain = fit("a", {"method.name": "supervised"})
     baseline = fit("b", {"method.registers": 0, "method.replace_ratio": 0})
     assert same_tensors(weights(plain), weights(baseline))
-    assert Backbone.read(plain.weights).origin.noise_std is None
+    assert read_backbone(plain.weights).origin.noise_std is None
     job = make_job({"method.name": "supervised", "method.fill": "drop"})
     check_method(job)
     assert "Only method.name=reap reads method.registers, method.fill" in caplog.text

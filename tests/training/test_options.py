@@ -4,9 +4,9 @@ import pytest
 import timm
 import torch
 
-from reap_ray.backbones.backbone import Backbone
 from reap_ray.backbones.encoder import Encoder
 from reap_ray.backbones.weights.export import export_for_timm
+from reap_ray.backbones.weights.sources import read_backbone
 from reap_ray.common.errors import InputError
 from reap_ray.common.location import Location
 from reap_ray.config.source_stage import TrainConfig
@@ -113,7 +113,7 @@ def test_lora_changes_only_attention_weights_by_its_rank_and_loads_in_timm(fit, 
         f"blocks.{i}.attn.{n}.weight" for i in range(3) for n in ("qkv", "proj")
     }
     assert {int(torch.linalg.matrix_rank(move, atol=1e-5)) for move in moved.values()} == {2}
-    trained, images = Backbone.read(run.weights), torch.randn(2, 3, 32, 32)
+    trained, images = read_backbone(run.weights), torch.randn(2, 3, 32, 32)
     export_for_timm(trained, Location.of(tmp_path / "timm"))
     stock = timm.create_model(f"local-dir:{tmp_path / 'timm'}", pretrained=True).eval()
     torch.testing.assert_close(stock(images), Encoder(trained)(images))
@@ -136,6 +136,6 @@ def test_noise_fades_in_from_almost_none_to_all(fit, make_job, backbone, source)
 
 def test_kept_epochs_are_the_weights_of_shorter_runs(fit):
     run = fit("a", {"train.epochs": 2, "train.keep_epochs": [1]})
-    kept = Backbone.read(run.weights_of_epoch(1))
+    kept = read_backbone(run.weights_of_epoch(1))
     assert kept.origin.epoch == 1 and same_tensors(kept.tensors, weights(fit("b")))
     assert not run.weights_of_epoch(2).exists()

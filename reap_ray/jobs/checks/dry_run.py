@@ -6,8 +6,8 @@ from reap_ray.analysis.preview import preview_perturbation
 from reap_ray.common.errors import explained
 from reap_ray.common.text import redact
 from reap_ray.data.overview import what_was_read
-from reap_ray.jobs.checks.plugins import try_plugins
 from reap_ray.jobs.checks.preflight import PreparedJob
+from reap_ray.jobs.plugins import try_plugins
 from reap_ray.jobs.predict.job import prediction_lines
 from reap_ray.jobs.source import describe_perturbation
 from reap_ray.jobs.sweep.trial import Sweep

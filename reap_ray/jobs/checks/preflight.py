@@ -12,9 +12,9 @@ from reap_ray.config.schema import Job
 from reap_ray.config.trials import representative_trials, scores_validation
 from reap_ray.data import demo
 from reap_ray.data.opening import check_path
-from reap_ray.jobs.checks.plugins import check_plugins
 from reap_ray.jobs.inputs import InputLoader, Inputs, data_paths
 from reap_ray.jobs.platform import Platform, SharedPlaces
+from reap_ray.jobs.plugins import check_plugins
 from reap_ray.jobs.predict.job import has_unopened_files
 from reap_ray.jobs.sweep.trial import Sweep
 from reap_ray.runs import resuming

@@ -18,8 +18,7 @@ from reap_ray.data.image_set import Skipped
 from reap_ray.jobs.predict.inputs import PredictInputs
 from reap_ray.jobs.predict.labelling import Labelling, Portion
 from reap_ray.runs.folder import RunFolder
-from reap_ray.runs.prediction_counts import PredictionCounts
-from reap_ray.runs.results import Results
+from reap_ray.runs.results import PredictionCounts, Results
 
 _ACTIVITY = "Labelling images"
 _UNREADABLE = "unreadable.csv"

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from statistics import fmean
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from reap_ray.common.devices import torch_threads
 from reap_ray.common.errors import InputError, ReapError, explained
@@ -22,8 +22,8 @@ from reap_ray.config.recipe import redacted
 from reap_ray.config.schema import Job
 from reap_ray.config.trials import Point, fixed_points, rounded, scores_validation, trial_jobs
 from reap_ray.jobs.assignment import StageExecutor
-from reap_ray.jobs.checks.plugins import check_plugins
 from reap_ray.jobs.inputs import InputLoader, Inputs
+from reap_ray.jobs.plugins import check_plugins
 from reap_ray.jobs.source import SourceRun
 from reap_ray.runs import resuming
 from reap_ray.runs.folder import RunFolder
@@ -105,6 +105,12 @@ class Round:
     """These were stopped early, and train no further."""
     proposals: int = 0
     """If not 0, Optuna proposes this many points, and `groups` are only examples of them."""
+
+
+class TrialRunner(Protocol):
+    def executor(self, job: Job) -> StageExecutor: ...
+
+    def run_trials(self, trials: Round) -> None: ...
 
 
 class TrialProgress:

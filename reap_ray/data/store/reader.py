@@ -13,7 +13,7 @@ import pyarrow as pa
 from reap_ray.common.keys import content_key
 from reap_ray.common.location import Location
 from reap_ray.common.throttling import with_back_off
-from reap_ray.data.loading.shard_cache import ShardCache
+from reap_ray.data.store.shard_cache import ShardCache
 
 READS_AT_ONCE = 16
 # Fetching this many needless bytes costs less than another request.

@@ -1,0 +1,1 @@
+"""Encoded images from an object store, and copies of its shards."""
