@@ -34,10 +34,6 @@ def default_job(overrides: list[str] | None) -> "Job":
 
 
 def read_backbone(job: "Job") -> "Backbone":
-    if job.backbone.weights.startswith("runs:/"):
-        from reap_ray.tracking.store import load_any_backbone
+    from reap_ray.tracking.store import load_any_backbone
 
-        return load_any_backbone(job.backbone, job)
-    from reap_ray.backbones.weights.sources import load_backbone
-
-    return load_backbone(job.backbone)
+    return load_any_backbone(job.backbone, job)

@@ -5,7 +5,6 @@ from typing import Annotated
 import typer
 
 from reap_ray.cli.arguments import default_job, read_job
-from reap_ray.common.errors import InputError
 from reap_ray.common.progress import log
 
 
@@ -46,17 +45,7 @@ def ui(
     """Open the MLflow UI on a job's store."""
     words = words or []
     job = read_job(words[0], words[1:]) if words and "=" not in words[0] else default_job(words)
-    from reap_ray.tracking.links import runs_page, ui_address
     from reap_ray.tracking.store import Store
-    from reap_ray.tracking.ui import serve_ui
+    from reap_ray.tracking.ui import open_ui
 
-    store = Store.of(job)
-    if store.is_server:
-        address = str(store) if store.is_databricks else ui_address(store) + runs_page(store)
-        print(f"The runs are on a server: open {address}")
-        return
-    if store.sqlite_file and not store.sqlite_file.exists():
-        raise InputError(
-            f"{store.sqlite_file} does not exist. Run a job first, or give storage=DIR."
-        )
-    serve_ui(store, port)
+    open_ui(Store.of(job), port)

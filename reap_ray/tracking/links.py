@@ -10,6 +10,7 @@ import sys
 import time
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
@@ -17,14 +18,13 @@ from reap_ray.common.errors import first_line
 from reap_ray.common.location import Location
 from reap_ray.common.progress import log
 from reap_ray.config.schema import Job
-from reap_ray.tracking.store import Store, TrackerDownError
+from reap_ray.tracking.store import PARENT_TAG, Store, TrackerDownError
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
     from mlflow.entities import Run
 
 UI_PORT = 5000
-_PARENT = "mlflow.parentRunId"
 _RUNS_ON_A_PAGE = 100
 _MOST_COLUMNS = 32  # a tag holds 20,000 characters
 _PIXELS_PER_LETTER = 6
@@ -61,42 +61,30 @@ def runs_page(store: Store, run_id: str | None = None) -> str:
     """What follows `ui_address`: the trials if the run is a sweep, or else every run."""
     try:
         with store.connected() as client:
-            if run_id and (page := _save_trials_view(client, client.get_run(run_id))):
-                return page
             # With no job to say so, the experiment that was made last is the likeliest.
             named = client.get_experiment_by_name(store.experiment)
-            experiment = named or client.search_experiments(max_results=1)[0]
-            return _save_runs_view(client, experiment.experiment_id)
+            experiment = (named or client.search_experiments(max_results=1)[0]).experiment_id
+            key = _save_view(client, experiment, run_id)
     except TrackerDownError as error:
         log.info(f"The address will open on MLflow's front page. {first_line(error)}")
         return ""
+    return f"#/experiments/{experiment}/runs?{_TRAINING_MODE}&viewStateShareKey={key}"
 
 
-def _save_runs_view(client: "MlflowClient", experiment: str) -> str:
-    """Every run and trial, newest first."""
-    runs = client.search_runs([experiment], max_results=_RUNS_ON_A_PAGE)
-    # Under its default order, `start_time`, the table folds trials away inside their sweep.
-    view = {"orderByKey": "attributes.`created`", **_columns(runs, "mean_accuracy/")}
-    return _save_view(client, experiment, "reap", "Accuracy of all runs", view)
-
-
-def _save_trials_view(client: "MlflowClient", sweep: "Run") -> str | None:
-    """Best first. None if the run has no trials."""
-    experiment, run_id = sweep.info.experiment_id, sweep.info.run_id
-    of_sweep, objective = f"tags.`{_PARENT}` = '{run_id}'", "metrics.`objective`"
-    trials = client.search_runs(
-        [experiment], of_sweep, max_results=_RUNS_ON_A_PAGE, order_by=[f"{objective} DESC"]
-    )
-    if not trials:
-        return None
-    view = {"searchFilter": of_sweep, "orderByKey": objective, **_columns(trials, "objective")}
-    return _save_view(client, experiment, run_id, f"Trials of {sweep.info.run_name}", view)
-
-
-def _save_view(client: "MlflowClient", experiment: str, key: str, title: str, view: object) -> str:
+def _save_view(client: "MlflowClient", experiment: str, run_id: str | None) -> str:
+    """Of a sweep's trials, best first, or else of every run, newest first. Returns its key."""
+    search = partial(client.search_runs, [experiment], max_results=_RUNS_ON_A_PAGE)
+    of_sweep, objective = f"tags.`{PARENT_TAG}` = '{run_id}'", "metrics.`objective`"
+    if run_id and (trials := search(of_sweep, order_by=[f"{objective} DESC"])):
+        key, title = run_id, f"Trials of {client.get_run(run_id).info.run_name}"
+        view = {"searchFilter": of_sweep, "orderByKey": objective, **_columns(trials, "objective")}
+    else:
+        key, title = "reap", "Accuracy of all runs"
+        # Under its default order, `start_time`, the table folds trials away inside their sweep.
+        view = {"orderByKey": "attributes.`created`", **_columns(search(), "mean_accuracy/")}
     saved = {"name": title, "createdAt": int(1000 * time.time()), "state": json.dumps(view)}
     client.set_experiment_tag(experiment, f"mlflow.sharedViewState.{key}", json.dumps(saved))
-    return f"#/experiments/{experiment}/runs?{_TRAINING_MODE}&viewStateShareKey={key}"
+    return key
 
 
 def _columns(runs: Sequence["Run"], headline: str) -> dict[str, object]:
@@ -117,9 +105,9 @@ def _columns(runs: Sequence["Run"], headline: str) -> dict[str, object]:
 def _varied_keys(runs: Sequence["Run"]) -> list[str]:
     """The job keys that differ among a sweep's trials, and then those that differ among jobs."""
     values = defaultdict(set)
-    for run in sorted(runs, key=lambda run: _PARENT not in run.data.tags):
+    for run in sorted(runs, key=lambda run: PARENT_TAG not in run.data.tags):
         for key, value in sorted(run.data.params.items()):
-            values[run.data.tags.get(_PARENT), key].add(value)
+            values[run.data.tags.get(PARENT_TAG), key].add(value)
     varied = (key for (_, key), seen in values.items() if len(seen) > 1)
     return [key for key in dict.fromkeys(varied) if not key.startswith("sweep.")]
 

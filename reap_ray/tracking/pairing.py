@@ -9,21 +9,19 @@ from typing import TYPE_CHECKING
 from reap_ray.common.errors import InputError
 from reap_ray.common.location import Location
 from reap_ray.runs.folder import RunFolder
-from reap_ray.tracking.store import FOLDER_TAG
+from reap_ray.tracking.store import FOLDER_TAG, ID_TAG, PARENT_TAG
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
     from mlflow.entities import Run
-
-_PARENT_TAG = "mlflow.parentRunId"
 
 
 def find_or_create(
     client: MlflowClient, experiment: str, run: RunFolder, parent: str | None
 ) -> str:
     """By the folder's own id, so that a create whose answer was lost makes no second run."""
-    tags = {"reap.id": run.description.id, FOLDER_TAG: str(run)}
-    tags |= {_PARENT_TAG: parent} if parent else {}
+    tags = {ID_TAG: run.description.id, FOLDER_TAG: str(run)}
+    tags |= {PARENT_TAG: parent} if parent else {}
     tracked = _earlier_run(client, experiment, run) or client.create_run(
         experiment, tags=tags, run_name=run.location.name
     )
@@ -44,7 +42,7 @@ def _recorded_id(run: RunFolder) -> str:
 
 
 def _earlier_run(client: MlflowClient, experiment: str, run: RunFolder) -> Run | None:
-    found = client.search_runs([experiment], f"tags.`reap.id` = '{run.description.id}'")
+    found = client.search_runs([experiment], f"tags.`{ID_TAG}` = '{run.description.id}'")
     if not found and _recorded_id(run).isalnum():  # a rebuilt run.json has a new id
         found = client.search_runs([experiment], f"attributes.run_id = '{_recorded_id(run)}'")
     here = [each for each in found if each.data.tags.get(FOLDER_TAG, str(run)) == str(run)]

@@ -1,7 +1,6 @@
 """Which MLflow store a job uses, and opening it."""
 
 import os
-import tempfile
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
@@ -12,6 +11,7 @@ from filelock import FileLock
 
 from reap_ray.common.errors import InputError, first_line
 from reap_ray.common.location import Location, is_uri
+from reap_ray.common.scratch import scratch_folder
 from reap_ray.common.text import redact
 from reap_ray.config.schema import Job
 from reap_ray.config.source_stage import BackboneConfig
@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 
 BACKBONE_ARTIFACT = "backbone"
 FOLDER_TAG = "reap.folder"
+ID_TAG = "reap.id"
+PARENT_TAG = "mlflow.parentRunId"
 
 
 class TrackerDownError(InputError):
@@ -140,9 +142,7 @@ class Store:
 
 def load_any_backbone(config: BackboneConfig, job: Job) -> "Backbone":
     """`load_backbone`, which here also takes `runs:/ID` from the job's tracker."""
-    from reap_ray.backbones.weights.sources import (
-        load_backbone,
-    )  # `reap ui` need not wait for torch
+    from reap_ray.backbones.weights.sources import load_backbone  # `reap ui` needs no torch
 
     if not config.weights.startswith("runs:/"):
         return load_backbone(config)
@@ -151,16 +151,13 @@ def load_any_backbone(config: BackboneConfig, job: Job) -> "Backbone":
     client, _ = store.open()
     from mlflow.exceptions import MlflowException
 
-    with tempfile.TemporaryDirectory() as scratch:
+    with scratch_folder() as scratch:
         try:
-            tracked, has_own = (
-                client.get_run(run_id),
-                client.list_artifacts(run_id, BACKBONE_ARTIFACT),
-            )
-            if "mlflow.parentRunId" in tracked.data.tags and not has_own:
-                folder = _folder_of_trial(tracked.data.tags, store.storage)
+            tags = client.get_run(run_id).data.tags
+            if PARENT_TAG in tags and not client.list_artifacts(run_id, BACKBONE_ARTIFACT):
+                folder = _folder_of_trial(tags, store.storage)
             else:
-                folder = client.download_artifacts(run_id, BACKBONE_ARTIFACT, scratch)
+                folder = client.download_artifacts(run_id, BACKBONE_ARTIFACT, str(scratch))
         except (MlflowException, OSError) as error:
             raise InputError(
                 f"{store} has no weights for {config.weights}: {first_line(error)}\n"
@@ -177,7 +174,7 @@ def _folder_of_trial(tags: dict[str, str], storage: Location) -> str:
     # The recorded folder comes first, since a copy of the sweep has the same ids.
     for folder in (in_storage.pop(tags[FOLDER_TAG], tags[FOLDER_TAG]), *in_storage.values()):
         with suppress(InputError):
-            if RunFolder(Location.of(folder)).description.id == tags["reap.id"]:
+            if RunFolder(Location.of(folder)).description.id == tags[ID_TAG]:
                 return folder
     raise FileNotFoundError(
         f"they lay in {tags[FOLDER_TAG]}. Set storage to where that sweep is now."

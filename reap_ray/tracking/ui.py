@@ -17,7 +17,20 @@ if (!location.hash) location.hash = {page};
 </script>"""
 
 
-def serve_ui(store: Store, port: int) -> None:
+def open_ui(store: Store, port: int) -> None:
+    """Serve the store, unless a server does so already."""
+    if store.is_server:
+        address = str(store) if store.is_databricks else ui_address(store) + runs_page(store)
+        print(f"The runs are on a server: open {address}")
+    elif store.sqlite_file and not store.sqlite_file.exists():
+        raise InputError(
+            f"{store.sqlite_file} does not exist. Run a job first, or give storage=DIR."
+        )
+    else:
+        _serve(store, port)
+
+
+def _serve(store: Store, port: int) -> None:
     """On loopback, until interrupted. It is `mlflow server`, but opens on the runs."""
     try:
         listener = socket.create_server(("127.0.0.1", port))
