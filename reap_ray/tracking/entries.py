@@ -100,8 +100,8 @@ def _key(prefix: str, row: ResultRow) -> str:
     return f"{prefix}/{row.label}/{row.shots}shot/{row.setting}"
 
 
-def artifacts(run: RunFolder) -> Iterator[tuple[Location, str]]:
-    """Each file, with its path among the artifacts."""
-    yield from ((run / name, name) for name in _FILES if (run / name).exists())
+def artifacts(run: RunFolder) -> Iterator[tuple[Location, str | None]]:
+    """Each file, with its folder among the artifacts."""
+    yield from ((run / name, None) for name in _FILES if (run / name).exists())
     for folder in _FOLDERS:
-        yield from ((file, f"{folder}/{file.name}") for file in (run / folder).children())
+        yield from ((file, folder) for file in (run / folder).children())

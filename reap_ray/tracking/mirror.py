@@ -12,8 +12,8 @@ import time
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from reap_ray.backbones.weights.export import can_export, export_for_timm
 from reap_ray.backbones.weights.sources import read_backbone
+from reap_ray.backbones.weights.export import can_export, export_for_timm
 from reap_ray.common.errors import DamagedFileError, first_line
 from reap_ray.common.location import Location
 from reap_ray.common.progress import log
@@ -23,7 +23,7 @@ from reap_ray.runs.history import read_history
 from reap_ray.runs.status import Status
 from reap_ray.tracking import entries
 from reap_ray.tracking.pairing import find_or_create
-from reap_ray.tracking.store import BACKBONE_ARTIFACT, Store
+from reap_ray.tracking.store import BACKBONE_ARTIFACT, PARENT_TAG, Store
 
 if TYPE_CHECKING:  # MLflow reads its settings on import, and `Store.open` makes them
     from mlflow import MlflowClient
@@ -41,16 +41,16 @@ class Mirror:
     def __init__(self, store: Store, run: RunFolder) -> None:
         self._store, self._run = store, run
         self._opened: tuple[MlflowClient, str] | None = None
-        self._ids: dict[str, str] = {}
-        self._complete: dict[str, float] = {}
-        self._described: set[str] = set()
+        self._ids: dict[RunFolder, str] = {}
+        self._complete: dict[RunFolder, float] = {}
+        self._described: set[RunFolder] = set()
         self._is_down = False
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._poll, daemon=True)
 
     @property
     def run_id(self) -> str | None:
-        return self._ids.get(str(self._run))
+        return self._ids.get(self._run)
 
     def start(self) -> None:
         self._thread.start()
@@ -114,47 +114,47 @@ class Mirror:
     def _sync(
         self, run: RunFolder, parent: str | None, client: MlflowClient, experiment: str
     ) -> str:
-        status, key = run.status, str(run)
-        if self._complete.get(key) == status.updated:
-            return self._ids[key]
-        self._complete.pop(key, None)
-        if key not in self._ids:
-            self._ids[key] = find_or_create(client, experiment, run, parent)
-        run_id, state = self._ids[key], status.state
+        """Returns the id of its run in the tracker."""
+        status = run.status
+        if self._complete.get(run) == status.updated:
+            return self._ids[run]
+        self._complete.pop(run, None)
+        if run not in self._ids:
+            self._ids[run] = find_or_create(client, experiment, run, parent)
+        run_id = self._ids[run]
         tracked = client.get_run(run_id)
-        if tracked.info.lifecycle_stage == "active" and tracked.data.tags.get(_DELIVERED) != repr(
-            status.updated
-        ):
-            if key not in self._described:
+        is_behind = tracked.data.tags.get(_DELIVERED) != repr(status.updated)
+        if is_behind and tracked.info.lifecycle_stage == "active":
+            if run not in self._described:
                 _describe(client, tracked, run)
-                self._described.add(key)
-            if parent and not tracked.data.metrics:
-                # The comparison plots open on whichever metric was logged first.
-                client.log_metric(run_id, "objective", math.nan)
-                tracked.data.metrics["objective"] = math.nan
+                self._described.add(run)
             _log_curves(client, tracked, run)
-            if state == "running":
+            if status.state == "running":
                 if tracked.info.status != "RUNNING" and not self._closing.is_set():
                     client.update_run(run_id, status="RUNNING")
-                    client.set_tag(run_id, "reap.state", state)
+                    client.set_tag(run_id, "reap.state", "running")
                 return run_id
             _conclude(client, tracked, run, status)
-        self._complete[key] = status.updated
+        self._complete[run] = status.updated
         return run_id
 
 
 def _describe(client: MlflowClient, tracked: Run, run: RunFolder) -> None:
-    from mlflow.entities import Param, RunTag
+    from mlflow.entities import Param
 
-    job, logged = run.read_job(), tracked.data.params
+    run_id, job, logged = tracked.info.run_id, run.read_job(), tracked.data.params
     params = entries.params(job)
     tags = entries.tags(job, run.description) | {"reap.state": "running"}
     # Params cannot change, so a value that changed on a resume becomes a tag.
     tags |= {f"resumed.{key}": now for key, now in params.items() if logged.get(key, now) != now}
     fresh = [Param(key, value) for key, value in params.items() if key not in logged]
-    client.log_batch(tracked.info.run_id, params=fresh)
-    client.log_batch(tracked.info.run_id, tags=[RunTag(*pair) for pair in tags.items()])
-    _upload(client, tracked.info.run_id, run / "job.yaml", "job.yaml")
+    client.log_batch(run_id, params=fresh)
+    _set_tags(client, run_id, tags)
+    _upload(client, run_id, run / "job.yaml")
+    if PARENT_TAG in tracked.data.tags and not tracked.data.metrics:
+        # The comparison plots open on whichever metric was logged first.
+        client.log_metric(run_id, "objective", math.nan)
+        tracked.data.metrics["objective"] = math.nan
 
 
 def _log_curves(client: MlflowClient, tracked: Run, run: RunFolder) -> None:
@@ -175,52 +175,61 @@ def _log_curves(client: MlflowClient, tracked: Run, run: RunFolder) -> None:
 
 
 def _conclude(client: MlflowClient, tracked: Run, run: RunFolder, status: Status) -> None:
-    from mlflow.entities import Metric, RunTag
-
     run_id, state = tracked.info.run_id, str(status.state)
     if state in ("finished", "pruned"):
-        metrics, final, winner = [], entries.final_metrics(run), entries.winner_tags(run)
-        if winner:  # more trials may have brought another winner, or left none
-            final = dict.fromkeys(tracked.data.metrics, math.nan) | final
-            for key in tracked.data.tags.keys() - winner.keys():
-                if key.startswith("winner."):
-                    client.delete_tag(run_id, key)
-        for key, value in final.items():
-            if key not in tracked.data.metrics:
-                metrics.append(Metric(key, value, int(1000 * time.time()), 0))
-            elif tracked.data.metrics[key] != value:  # a placeholder, or the run has grown since
-                step = len(client.get_metric_history(run_id, key))
-                metrics.append(Metric(key, value, int(1000 * time.time()), step))
-        client.log_batch(run_id, metrics, tags=[RunTag(*pair) for pair in winner.items()])
+        _log_results(client, tracked, run)
         # A trial's weights stay in its folder. The sweep's own run gets those of its winner.
-        if "mlflow.parentRunId" not in tracked.data.tags and (trained := _trained(run)):
-            _upload_backbone(client, run_id, trained)
+        if PARENT_TAG not in tracked.data.tags:
+            _upload_backbone(client, run_id, run)
     client.set_terminated(run_id, _STATUS[state])
-    for file, path in entries.artifacts(run):
-        _upload(client, run_id, file, path)
+    for file, folder in entries.artifacts(run):
+        _upload(client, run_id, file, folder)
     tags = {"reap.state": state, _DELIVERED: repr(status.updated)}
     tags |= entries.precision_tags(run.description)
     if status.error or "reap.error" in tracked.data.tags:
         tags["reap.error"] = entries.as_text(status.error or "")
+    _set_tags(client, run_id, tags)
+
+
+def _log_results(client: MlflowClient, tracked: Run, run: RunFolder) -> None:
+    from mlflow.entities import Metric
+
+    run_id, logged = tracked.info.run_id, tracked.data.metrics
+    final, winner = entries.final_metrics(run), entries.winner_tags(run)
+    if winner:  # more trials may have brought another winner, or left none
+        final = dict.fromkeys(logged, math.nan) | final
+        for key in tracked.data.tags.keys() - winner.keys():
+            if key.startswith("winner."):
+                client.delete_tag(run_id, key)
+        _set_tags(client, run_id, winner)
+    metrics = []
+    for key, value in final.items():
+        if logged.get(key) != value:  # it is new, was a placeholder, or the run has grown since
+            step = len(client.get_metric_history(run_id, key)) if key in logged else 0
+            metrics.append(Metric(key, value, int(1000 * time.time()), step))
+    client.log_batch(run_id, metrics)
+
+
+def _set_tags(client: MlflowClient, run_id: str, tags: dict[str, str]) -> None:
+    from mlflow.entities import RunTag
+
     client.log_batch(run_id, tags=[RunTag(*pair) for pair in tags.items()])
 
 
-def _upload(client: MlflowClient, run_id: str, file: Location, path: str) -> None:
+def _upload(client: MlflowClient, run_id: str, file: Location, folder: str | None = None) -> None:
     with scratch_folder() as scratch:
         copy = scratch / file.name
         copy.write_bytes(file.read_bytes())
-        client.log_artifact(run_id, str(copy), path.rpartition("/")[0] or None)
-
-
-def _trained(run: RunFolder) -> RunFolder | None:
-    holders = (run, *run.winning_trials())
-    return next((each for each in holders if each.final_weights.exists()), None)
+        client.log_artifact(run_id, str(copy), folder)
 
 
 def _upload_backbone(client: MlflowClient, run_id: str, run: RunFolder) -> None:
-    backbone = read_backbone(run.final_weights)
+    candidates = (each.final_weights for each in (run, *run.winning_trials()))
+    if (file := next((each for each in candidates if each.exists()), None)) is None:
+        return
+    backbone = read_backbone(file)
     if not can_export(backbone):
-        _upload(client, run_id, run.final_weights, f"{BACKBONE_ARTIFACT}/{run.weights.name}")
+        _upload(client, run_id, file, BACKBONE_ARTIFACT)
         return
     with scratch_folder() as scratch:
         export_for_timm(backbone, Location.of(scratch))
