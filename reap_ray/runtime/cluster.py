@@ -1,4 +1,4 @@
-"""Connecting to Ray, and asking what its nodes have and can see."""
+"""Connecting to Ray, asking what its nodes have and can see, and working on one."""
 
 import logging
 import math
@@ -9,13 +9,16 @@ import uuid
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext, suppress
 from pathlib import Path
+from typing import Any
 
 import joblib
 import ray
+import torch
 from ray.util.placement_group import placement_group, remove_placement_group
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from reap_ray.common.devices import local_device, usable_gpus
+from reap_ray.common.allocator import keep_freed_memory
+from reap_ray.common.devices import local_device, require_usable_gpu, usable_gpus
 from reap_ray.common.errors import InputError, ReapError, first_line
 from reap_ray.common.location import Location
 from reap_ray.common.precision import has_fast_bfloat16
@@ -164,21 +167,35 @@ def release_orphaned_resources() -> None:
         remove_placement_group(group)
 
 
-def _on(node: dict) -> NodeAffinitySchedulingStrategy:
-    return NodeAffinitySchedulingStrategy(node["NodeID"], soft=True)
+def prepare_worker(device: str, threads: int = 1) -> None:
+    """With one thread, an actor's results do not depend on how many others share its node."""
+    torch.set_num_threads(threads)
+    if device == "cuda":
+        require_usable_gpu()
+    else:
+        keep_freed_memory()
+
+
+def _elsewhere(nodes: list[dict]) -> list[dict]:
+    here = ray.get_runtime_context().get_node_id()
+    return [node for node in nodes if node["NodeID"] != here]
+
+
+def _ask_each(nodes: list[dict], task: Any, argument: object) -> list[Any]:
+    places = (NodeAffinitySchedulingStrategy(node["NodeID"], soft=True) for node in nodes)
+    return ray.get([task.options(scheduling_strategy=place).remote(argument) for place in places])
 
 
 def all_have_fast_bfloat16(device: str) -> bool:
     """Of the nodes that can take work on `device`, since the slowest sets the pace of a step."""
     if not ray.is_initialized():
         return has_fast_bfloat16(device)
-    here, unit = ray.get_runtime_context().get_node_id(), "GPU" if device == "cuda" else "CPU"
+    unit = "GPU" if device == "cuda" else "CPU"
     nodes = [node for node in _live_nodes() if node["Resources"].get(unit)]
-    others = [node for node in nodes if node["NodeID"] != here]
+    others = _elsewhere(nodes)
     if others != nodes and not has_fast_bfloat16(device):
         return False
-    probes = [_is_fast_there.options(scheduling_strategy=_on(n)).remote(device) for n in others]
-    return all(ray.get(probes))
+    return all(_ask_each(others, _is_fast_there, device))
 
 
 @ray.remote(num_cpus=0, max_calls=1)
@@ -188,19 +205,15 @@ def _is_fast_there(device: str) -> bool:
 
 def require_shared(folders: Mapping[str, Location], files: Mapping[str, Location]) -> None:
     """Refuse `folders` that another node does not share, and `files` that it cannot see."""
-    here = ray.get_runtime_context().get_node_id()
-    others = [node for node in _live_nodes() if node["NodeID"] != here]
+    others = _elsewhere(_live_nodes())
     if not others:
         return
     markers = {what: folder / f".probe-{uuid.uuid4().hex}" for what, folder in folders.items()}
     try:
         for marker in markers.values():
             marker.write_bytes(b"")
-        probes = [
-            _unseen.options(scheduling_strategy=_on(node)).remote({**markers, **files})
-            for node in others
-        ]
-        for node, unseen in zip(others, ray.get(probes), strict=True):
+        answers = _ask_each(others, _unseen, {**markers, **files})
+        for node, unseen in zip(others, answers, strict=True):
             if unseen:
                 raise InputError(
                     f"The node {node['NodeManagerAddress']} cannot reach {unseen[0]}. Use a path "

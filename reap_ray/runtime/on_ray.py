@@ -63,7 +63,7 @@ class OnRay:
         if left is not None and is_small(left, self.first_plan):
             log.info("So little is left to compute that this process does it, and starts no Ray.")
             return
-        for name in ("trainer", "shard_tuning", "trial_tuning"):
+        for name in ("train.driver", "tune.shards", "tune.trials"):
             import_module(f"reap_ray.runtime.{name}")  # before another thread imports MLflow
         cluster.connect(self._plugins)
         self._cleanups.enter_context(scratch_folder(job_scratch()))
@@ -86,7 +86,7 @@ class OnRay:
         return self._executor_of(job)
 
     def run_trials(self, trials: Round) -> None:
-        from reap_ray.runtime.trial_tuning import run_round
+        from reap_ray.runtime.tune.trials import run_round
 
         at_once = self._job.sweep.max_concurrent
         if at_once == "auto":
@@ -125,7 +125,7 @@ class _OnCluster:
         return self._first_plan().device
 
     def train(self, assignment: Assignment) -> None:
-        from reap_ray.runtime.trainer import train_on_cluster
+        from reap_ray.runtime.train.driver import train_on_cluster
 
         train_on_cluster(assignment, self._plan)
 
@@ -135,14 +135,14 @@ class _OnCluster:
         if not ray.is_initialized() or (self.keeps_small_work and is_small(shards, plan)):
             own_threads(plan).run(shards)
             return
-        from reap_ray.runtime.shard_tuning import run_shards
+        from reap_ray.runtime.tune.shards import run_shards
 
         if self.trial:  # its `scaling.workers` sizes its training; shards take whatever is free
             plan = plan.filling(cluster.capacity())
         run_shards(self.job, plan, shards)
 
     def label(self, work: Labelling, parts: Sequence[Portion]) -> Iterator[Portion]:
-        from reap_ray.runtime.data_labelling import label_parts  # no other job waits for Ray Data
+        from reap_ray.runtime.labelling import label_parts  # no other job waits for Ray Data
 
         return label_parts(work, parts, self._plan)
 

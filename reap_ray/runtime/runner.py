@@ -14,7 +14,7 @@ from reap_ray.jobs.precision_choice import (
 )
 from reap_ray.runs.folder import RunFolder
 from reap_ray.runtime.on_ray import OnRay
-from reap_ray.runtime.step_timing import time_steps
+from reap_ray.runtime.train.timing import time_steps
 
 
 def run_job(job: Job, *, fresh: bool = False) -> RunFolder:

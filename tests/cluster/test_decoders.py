@@ -6,7 +6,7 @@ import psutil
 import pytest
 
 from reap_ray.data.loading.decoders import load_in_processes
-from reap_ray.runtime.trainer import _LOST_PROCESS
+from reap_ray.runtime.train.worker import _LOST_PROCESS
 from tests.support import ROOT, wait_until
 
 

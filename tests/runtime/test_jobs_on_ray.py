@@ -16,7 +16,7 @@ from reap_ray.config.loading import with_values
 from reap_ray.runs.folder import RunFolder
 from reap_ray.runtime import cluster
 from reap_ray.runtime.runner import check_job, run_job
-from reap_ray.runtime.tuning import run_tune
+from reap_ray.runtime.tune.tuner import run_tune
 from tests.support import tiny_job, wait_until
 
 pytestmark = pytest.mark.usefixtures("on_cluster")

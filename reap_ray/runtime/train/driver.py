@@ -1,9 +1,6 @@
-"""The source loop on Ray Train."""
+"""Starting Ray Train's workers, and starting them again when one is lost."""
 
-import logging
-import math
 import re
-import time
 import uuid
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -11,25 +8,17 @@ from functools import partial
 from pathlib import Path
 
 import ray.train
-import torch
 
-from reap_ray.common.allocator import keep_freed_memory
-from reap_ray.common.devices import require_usable_gpu
 from reap_ray.common.errors import ReapError, first_line
-from reap_ray.common.progress import log, log_to_stderr
+from reap_ray.common.progress import log
 from reap_ray.common.text import slug
 from reap_ray.jobs.assignment import Assignment
 from reap_ray.runtime import cluster
 from reap_ray.runtime.ray_internals import Trainer
-from reap_ray.runtime.rendezvous import join_group
 from reap_ray.runtime.resources import Plan
 from reap_ray.runtime.sharing import Shared, scratch_storage
-from reap_ray.runtime.train_entry import OwnRendezvousConfig, PeerLostError, enter
-from reap_ray.training.group import Group
-
-_REPORT_SECONDS = 10
-# torch raises a plain RuntimeError when a Gloo peer or a decoding process has gone.
-_LOST_PROCESS = re.compile(r"gloo/transport|DataLoader worker \(pid|Pin memory thread exited")
+from reap_ray.runtime.train.entry import OwnRendezvousConfig, PeerLostError, enter
+from reap_ray.runtime.train.worker import work
 
 
 def train_on_cluster(assignment: Assignment, replan: Callable[[], Plan]) -> None:
@@ -82,7 +71,7 @@ def _fit(assignment: Assignment, plan: Plan) -> None:
         file = str(Path(scratch, "rendezvous")) if cluster.is_one_machine() else None
         trainer = Trainer(
             enter,
-            train_loop_config={"work": Shared(partial(_work, assignment, plan, file))},
+            train_loop_config={"work": Shared(partial(work, assignment, plan, file))},
             backend_config=OwnRendezvousConfig(),
             scaling_config=ray.train.ScalingConfig(
                 num_workers=plan.workers,
@@ -98,41 +87,3 @@ def _fit(assignment: Assignment, plan: Plan) -> None:
         )
         # On the main thread, Train's SIGINT handler would keep its controller process alive.
         off_main_thread.submit(trainer.fit).result()
-
-
-def _work(assignment: Assignment, plan: Plan, rendezvous_file: str | None) -> None:
-    """On each worker."""
-    is_first = ray.train.get_context().get_world_rank() == 0
-    log_to_stderr(logging.INFO if is_first else logging.ERROR)
-    torch.set_num_threads(int(plan.worker["CPU"]) if plan.device == "cpu" else 1)
-    device = _own_gpu() if plan.device == "cuda" else torch.device("cpu")
-    if plan.device == "cpu":
-        keep_freed_memory()
-    join_group(plan.device, rendezvous_file)
-    group = Group.current(device)
-    try:
-        assignment.work(group, plan.decode_processes, _Reporter(group))
-    except RuntimeError as error:
-        if isinstance(error, torch.distributed.DistError) or _LOST_PROCESS.search(str(error)):
-            raise PeerLostError(first_line(error)) from None
-        raise
-
-
-def _own_gpu() -> torch.device:
-    from ray.train.torch import get_device
-
-    require_usable_gpu()
-    torch.cuda.set_device(device := get_device())
-    return device
-
-
-class _Reporter:
-    """Train holds a worker that reports often, and needs every worker to report together."""
-
-    def __init__(self, group: Group) -> None:
-        self._group, self._reported = group, -math.inf
-
-    def __call__(self, point: dict[str, float]) -> None:
-        if self._group.max(int(time.monotonic() - self._reported > _REPORT_SECONDS)):
-            ray.train.report(point)
-            self._reported = time.monotonic()

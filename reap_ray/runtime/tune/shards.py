@@ -4,17 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import torch
 from ray import tune
 
-from reap_ray.common.allocator import keep_freed_memory
-from reap_ray.common.devices import require_usable_gpu
 from reap_ray.common.errors import ReapError, explained, first_line
 from reap_ray.config.schema import Job
 from reap_ray.episodes.shards import Shard, ShardProgress, Worker
 from reap_ray.runtime import cluster
 from reap_ray.runtime.resources import Plan
-from reap_ray.runtime.tuning import run_tune
+from reap_ray.runtime.tune.tuner import run_tune
 
 
 def run_shards(job: Job, plan: Plan, shards: Sequence[Shard]) -> None:
@@ -43,13 +40,9 @@ class _ShardStep:
     worker: Worker
 
     def __call__(self, config: dict[str, Any], step: int) -> dict[str, Any]:
-        torch.set_num_threads(1)  # so that results do not depend on how many actors share a node
         try:
             with explained():
-                if self.worker.device == "cuda":
-                    require_usable_gpu()
-                else:
-                    keep_freed_memory()
+                cluster.prepare_worker(self.worker.device)
                 self.shards[config["shard"]].run(self.worker)
         except ReapError as error:  # Tune's retries are for lost actors; this would only repeat
             return {"done": True, "error": error}

@@ -3,13 +3,11 @@
 import statistics
 import time
 from itertools import pairwise
-from typing import NamedTuple
 
 import ray
 import torch
 
-from reap_ray.common.allocator import keep_freed_memory
-from reap_ray.common.devices import local_device, peak_memory_bytes
+from reap_ray.common.devices import peak_memory_bytes
 from reap_ray.common.errors import explained
 from reap_ray.common.text import duration
 from reap_ray.config.schema import Job
@@ -22,39 +20,33 @@ from reap_ray.training.state import TrainState
 from reap_ray.training.step import Stepper
 
 
-class _Timing(NamedTuple):
-    step_seconds: float
-    peak_bytes: int
-
-
 def time_steps(job: Job, inputs: Inputs, plan: Plan, steps: int) -> str:
     cluster.wait_for([plan.worker], job.scaling.wait_minutes)
     task = _time_remotely.options(num_cpus=plan.worker["CPU"], num_gpus=plan.worker.get("GPU", 0))
     try:
-        timing: _Timing = ray.get(task.remote(job, inputs, plan, steps))
+        step_seconds, peak_bytes = ray.get(task.remote(job, inputs, plan, steps))
     except ray.exceptions.RayTaskError as error:
         raise error.cause from error
     total = job.train.epochs * inputs.steps_per_epoch(job)
-    seconds = total * timing.step_seconds
+    seconds = total * step_seconds
     return (
-        f"{timing.step_seconds:.2f} s per step and {timing.peak_bytes / 1e9:.1f} GB at the peak on "
+        f"{step_seconds:.2f} s per step and {peak_bytes / 1e9:.1f} GB at the peak on "
         f"one worker; training ETA {duration(seconds)} ({seconds * plan.workers / 3600:.2f} "
         "worker hours), without gradient exchange, validation and evaluation"
     )
 
 
 @ray.remote(max_calls=1)
-def _time_remotely(job: Job, inputs: Inputs, plan: Plan, steps: int) -> _Timing:
+def _time_remotely(job: Job, inputs: Inputs, plan: Plan, steps: int) -> tuple[float, int]:
     with explained():
-        return _time_steps(job, inputs, plan, steps)
+        cluster.prepare_worker(plan.device, int(plan.worker["CPU"]))
+        device = torch.device(plan.device)
+        return _step_seconds(job, inputs, plan, steps, device), peak_memory_bytes(device)
 
 
-def _time_steps(job: Job, inputs: Inputs, plan: Plan, steps: int) -> _Timing:
-    """One worker's share of each batch, after a step to warm up."""
-    device, source = local_device(plan.device), inputs.sets[job.training_set]
-    torch.set_num_threads(int(plan.worker["CPU"]))
-    if plan.device == "cpu":
-        keep_freed_memory()
+def _step_seconds(job: Job, inputs: Inputs, plan: Plan, steps: int, device: torch.device) -> float:
+    """Of one worker's share of each batch, after a step to warm up."""
+    source = inputs.sets[job.training_set]
     state = TrainState.fresh(inputs.backbone, job, len(source.counts), device)
     take_step = Stepper(state, job, Group(device))
     size = inputs.backbone.architecture.image_size
@@ -64,5 +56,4 @@ def _time_steps(job: Job, inputs: Inputs, plan: Plan, steps: int) -> _Timing:
         take_step(batch, 1.0)
         state.window.tolist()  # waits for the device
         times.append(time.monotonic())
-    gaps = [later - earlier for earlier, later in pairwise(times)]
-    return _Timing(statistics.median(gaps), peak_memory_bytes(device))
+    return statistics.median(later - earlier for earlier, later in pairwise(times))

@@ -17,7 +17,7 @@ from reap_ray.jobs.assignment import StageExecutor
 from reap_ray.jobs.sweep.trial import Round, StepReport, Sweep, TrialGroup, TrialProgress, advance
 from reap_ray.runs.folder import RunFolder
 from reap_ray.runtime import cluster
-from reap_ray.runtime.tuning import run_tune
+from reap_ray.runtime.tune.tuner import run_tune
 
 _ANY_EPOCH = 10**9
 _ORPHAN_SECONDS = 10

@@ -10,11 +10,8 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import ray.data
-import torch
 from ray.exceptions import RayError
 
-from reap_ray.common.allocator import keep_freed_memory
-from reap_ray.common.devices import require_usable_gpu
 from reap_ray.common.errors import ReapError, explained, first_line
 from reap_ray.common.progress import log
 from reap_ray.jobs.predict.labelling import Labeller, Labelling, Portion
@@ -88,13 +85,9 @@ class _Actor:
         self._labeller: Labeller | None = None
 
     def __call__(self, row: dict[str, Any]) -> dict[str, Any]:
-        torch.set_num_threads(1)  # so that results do not depend on how many actors share a node
         try:
             with explained():
-                if self._device == "cuda":
-                    require_usable_gpu()
-                else:
-                    keep_freed_memory()
+                cluster.prepare_worker(self._device)
                 self._labeller = self._labeller or Labeller(self._work, self._device, self._threads)
                 self._labeller.label(self._parts[row["index"]])
         except ReapError as error:  # restarts are for lost actors; this would only repeat

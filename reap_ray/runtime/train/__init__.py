@@ -1,0 +1,1 @@
+"""Source training on Ray Train: `driver` starts it, and `entry` leads to each `worker`."""

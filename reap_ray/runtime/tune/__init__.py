@@ -1,0 +1,1 @@
+"""Shards and a sweep's trials on Ray Tune."""
