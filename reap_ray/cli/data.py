@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from reap_ray.common.errors import InputError, name_some
 from reap_ray.common.progress import log
 
 app = typer.Typer(
@@ -23,7 +24,6 @@ def inspect(
     sheet: Annotated[str | None, typer.Option(help="Write a contact sheet to this PNG.")] = None,
 ) -> None:
     """Say what is at PATH: classes, skipped files, duplicates and episode sizes."""
-    from reap_ray.common.errors import InputError, name_some
     from reap_ray.common.guard import OutputFile
     from reap_ray.data.inspection import contact_sheet, describe
     from reap_ray.data.opening import open_images
@@ -74,7 +74,6 @@ def pack(
     ] = None,
 ) -> None:
     """Write Parquet shards for fast shared reading."""
-    from reap_ray.common.errors import InputError
     from reap_ray.common.location import Location
     from reap_ray.data.opening import open_images
     from reap_ray.data.packs.shrinking import DEFAULT_QUALITY, Shrinking

@@ -78,6 +78,9 @@ class Arm:
             notes.append(f"selected on target {self.selected_on_target}")
         return f"{self.name} ({'; '.join(notes)})" if notes else self.name
 
+    def cells_at(self, shots: int, setting: Setting) -> list[Cell]:
+        return [cell for column, cell in self.cells.items() if column[1:] == (shots, setting)]
+
     def add(self, run: RunFolder, rows: Sequence[ResultRow]) -> None:
         for row in rows:
             cell = self.cells[row.target, row.shots, row.setting]

@@ -28,12 +28,8 @@ def _one_line(text: str) -> str:
     return re.sub(r"[\x00-\x1f\x7f]+", " ", text)
 
 
-def is_text_column(table: Table, column: int) -> bool:
-    return any(isinstance(row[column], str) for row in table.rows)
-
-
 def _alignments(table: Table) -> str:
-    return "".join("l" if is_text_column(table, i) else "r" for i in range(len(table.header)))
+    return "".join("l" if table.is_text_column(i) else "r" for i in range(len(table.header)))
 
 
 def markdown(table: Table) -> str:

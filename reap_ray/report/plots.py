@@ -101,9 +101,8 @@ def _heat_map(
     (down, rows), (across, columns) = levels.items()
     grid = np.full((len(rows), len(columns)), np.nan)
     for arm, score in zip(arms, scores, strict=True):
-        grid[rows.index(str(arm.values.get(down))), columns.index(str(arm.values.get(across)))] = (
-            score
-        )
+        place = rows.index(str(arm.values.get(down))), columns.index(str(arm.values.get(across)))
+        grid[place] = score
     axes.imshow(grid, "Blues", aspect="auto", origin="lower")
     middle = (np.nanmin(grid) + np.nanmax(grid)) / 2
     for (row, column), score in np.ndenumerate(grid):

@@ -1,15 +1,17 @@
 """The report's tables, as values that each format renders in its own way."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from statistics import fmean, stdev
 from typing import Any
 
 from reap_ray.common.errors import InputError, name_some
+from reap_ray.common.text import slug
 from reap_ray.config.settings import Setting
 from reap_ray.report.arms import Arm
 from reap_ray.report.paper import published_rows
+from reap_ray.runs.folder import RunFolder
 from reap_ray.runs.objective import winner_among
 from reap_ray.runs.results import ResultRow
 from reap_ray.runs.statistics import Estimate, mean_of_estimates
@@ -36,6 +38,24 @@ class Table:
         """The header, then the body."""
         return [self.header, *([self.text(value) for value in row] for row in self.rows)]
 
+    def is_text_column(self, column: int) -> bool:
+        return any(isinstance(row[column], str) for row in self.rows)
+
+
+def summary_tables(runs: list[RunFolder], arms: list[Arm], baseline: str | None) -> list[Table]:
+    """Those that a terminal shows."""
+    made = [*_analysis_tables(runs), *_prediction_tables(runs)]
+    if arms:
+        made += [objective_table(arms), overview_table(arms), difference_table(arms, baseline)]
+        made += [seed_table(arms), part_table(arms)]
+    return [table for table in made if table.rows]
+
+
+def detail_tables(arms: list[Arm]) -> list[Table]:
+    """Those that only the report's files hold."""
+    made = [model_table(arms), data_table(arms), *accuracy_tables(arms)]
+    return [table for table in made if table.rows]
+
 
 def _with_mean(values: Sequence[Any]) -> list[Value]:
     if not values or any(value is None for value in values):
@@ -61,8 +81,8 @@ def _scoring(row: ResultRow) -> str:
 def _name(arm: Arm, shots: int, setting: Setting, arms: list[Arm]) -> str:
     """Unless every arm is scored as in the paper, each name says how its own row was."""
     everywhere = {_scoring(cell.rows[0]) for each in arms for cell in each.cells.values()}
-    own = [cell.rows[0] for column, cell in arm.cells.items() if column[1:] == (shots, setting)]
-    return arm.title if everywhere == {_AS_IN_THE_PAPER} else f"{arm.title} [{_scoring(own[0])}]"
+    own = _scoring(arm.cells_at(shots, setting)[0].rows[0])
+    return arm.title if everywhere == {_AS_IN_THE_PAPER} else f"{arm.title} [{own}]"
 
 
 def accuracy_tables(arms: list[Arm]) -> list[Table]:
@@ -143,16 +163,12 @@ def difference_table(arms: list[Arm], baseline: str | None) -> Table:
 
 
 def _reference(arms: list[Arm], baseline: str | None) -> Arm:
-    def is_named(arm: Arm, name: str) -> bool:
-        return name in (arm.name, arm.name.rpartition(": ")[2])
-
+    wanted = "baseline" if baseline is None else baseline
+    for arm in arms:
+        if wanted in (arm.name, arm.name.rpartition(": ")[2]):
+            return arm
     if baseline is None:
-        named = [arm for arm in arms if is_named(arm, "baseline")]
-        return (named or [arm for arm in arms if arm.name.startswith("starting weights")] or arms)[
-            0
-        ]
-    if found := [arm for arm in arms if is_named(arm, baseline)]:
-        return found[0]
+        return next((arm for arm in arms if arm.name.startswith("starting weights")), arms[0])
     raise InputError(
         f"No arm is called '{baseline}'. Use one of {name_some(a.name for a in arms)}."
     )
@@ -162,7 +178,7 @@ def seed_table(arms: list[Arm]) -> Table:
     rows: list[list[Value]] = []
     for shots, setting in _axes(arms)[1]:
         for arm in arms:
-            cells = [cell for column, cell in arm.cells.items() if column[1:] == (shots, setting)]
+            cells = arm.cells_at(shots, setting)
             per_run = zip(*([row.accuracy for row in cell.rows] for cell in cells), strict=False)
             if len(means := [fmean(accuracies) for accuracies in per_run]) > 1:
                 spread = [fmean(means), stdev(means), min(means), max(means)]
@@ -230,7 +246,27 @@ def data_table(arms: list[Arm]) -> Table:
     return Table("data", "Data", ["Set", "Images", "Classes", "Median size", "Fingerprint"], rows)
 
 
-def analysis_tables(models: dict[str, dict[str, Any]]) -> list[Table]:
+def _prediction_tables(runs: list[RunFolder]) -> Iterator[Table]:
+    for run in runs:
+        if run.read_job().kind == "predict" and (counts := run.results.predictions):
+            name, total = run.location.name, counts.labelled
+            yield Table(
+                f"labels-{slug(name)}",
+                f"Labels of {name}",
+                ["Label", "Images", "Share (%)"],
+                [[label, count, 100 * count / total] for label, count in counts.labels.items()],
+                f"{counts}. Each image's row is in {run / 'predictions'}.",
+                ".1f",
+            )
+
+
+def _analysis_tables(runs: list[RunFolder]) -> list[Table]:
+    models = {
+        f"{run.location.name}: {name}" if len(runs) > 1 else name: numbers
+        for run in runs
+        for name, numbers in run.read("analysis").get("models", {}).items()
+    }
+
     def table(name: str, title: str, by_model: dict[str, dict[str, Any]], note: str) -> Table:
         columns = list(dict.fromkeys(key for values in by_model.values() for key in values))
         rows = [[model, *map(values.get, columns)] for model, values in by_model.items() if values]
