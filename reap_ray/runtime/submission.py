@@ -7,7 +7,6 @@ import sys
 import tempfile
 from pathlib import Path
 
-from aiohttp import ClientError
 from ray.job_submission import JobStatus, JobSubmissionClient
 
 from reap_ray.common.errors import InputError, first_line
@@ -100,7 +99,7 @@ def _follow(client: JobSubmissionClient, job_id: str) -> int:
     try:
         asyncio.run(show_log())
         info = client.get_job_info(job_id)
-    except (OSError, RuntimeError, ClientError) as error:
+    except Exception as error:  # as on submitting, and those of its websocket
         log.warning(f"Lost the cluster ({first_line(error)}). Try `ray job logs -f {job_id}`.")
         return 1
     if info.status == JobStatus.SUCCEEDED:
