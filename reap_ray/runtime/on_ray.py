@@ -24,7 +24,7 @@ from reap_ray.jobs.predict.labelling import Labelling, Portion
 from reap_ray.jobs.sweep.trial import Round
 from reap_ray.runtime import cluster
 from reap_ray.runtime.resources import Capacity, Plan, gpus_wanted, plan_resources, slots
-from reap_ray.runtime.sharing import job_scratch
+from reap_ray.runtime.scratch import job_scratch
 from reap_ray.runtime.small_work import is_small, own_threads
 from reap_ray.runtime.variables import cluster_address
 

@@ -16,7 +16,7 @@ from reap_ray.jobs.assignment import Assignment
 from reap_ray.runtime import cluster
 from reap_ray.runtime.ray_internals import Trainer
 from reap_ray.runtime.resources import Plan
-from reap_ray.runtime.sharing import Shared, scratch_storage
+from reap_ray.runtime.scratch import scratch_storage
 from reap_ray.runtime.train.entry import OwnRendezvousConfig, PeerLostError, enter
 from reap_ray.runtime.train.worker import work
 
@@ -71,7 +71,8 @@ def _fit(assignment: Assignment, plan: Plan) -> None:
         file = str(Path(scratch, "rendezvous")) if cluster.is_one_machine() else None
         trainer = Trainer(
             enter,
-            train_loop_config={"work": Shared(partial(work, assignment, plan, file))},
+            # By reference, or Train would copy weights and credentials into its files and logs.
+            train_loop_config={"work": ray.put(partial(work, assignment, plan, file))},
             backend_config=OwnRendezvousConfig(),
             scaling_config=ray.train.ScalingConfig(
                 num_workers=plan.workers,

@@ -6,6 +6,7 @@ import warnings
 from dataclasses import dataclass
 from typing import Any
 
+import ray
 from ray.train.backend import Backend, BackendConfig
 
 from reap_ray.common.errors import explained
@@ -44,4 +45,4 @@ def enter(config: dict[str, Any]) -> None:
     # Train opens the root logger to INFO, and then logs every report there, from every worker.
     logging.getLogger().setLevel(logging.WARNING)
     with explained(passing=PeerLostError):
-        config["work"].get()()
+        ray.get(config["work"])()

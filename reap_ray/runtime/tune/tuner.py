@@ -6,10 +6,11 @@ import uuid
 from collections.abc import Callable
 from typing import Any
 
+import ray
 from ray import tune
 
 from reap_ray.common.progress import log_to_stderr
-from reap_ray.runtime.sharing import Shared, scratch_storage
+from reap_ray.runtime.scratch import scratch_storage
 from reap_ray.runtime.variables import configure_process
 
 Step = Callable[[dict[str, Any], int], dict[str, Any]]
@@ -24,7 +25,7 @@ class _Actor(tune.Trainable):
         log_to_stderr()
         # It would advise reusing actors, which we do, whenever importing torch is slow.
         logging.getLogger("ray.tune.trainable.trainable").setLevel(logging.WARNING)
-        self._step: Step = config["step"].get()
+        self._step: Step = ray.get(config["step"])
 
     def step(self) -> dict[str, Any]:
         return self._step(self.config, self.iteration)
@@ -63,7 +64,8 @@ def run_tune(
         )
         tuner = tune.Tuner(
             name,
-            param_space=space | {"step": Shared(step)},
+            # By reference, or Tune would copy weights and credentials into its files and logs.
+            param_space=space | {"step": ray.put(step)},
             tune_config=config,
             run_config=run_config,
         )

@@ -1,27 +1,13 @@
-"""Large inputs for Train and Tune, which would otherwise copy them into their own files."""
+"""Temporary folders for Train and Tune, which end with the job."""
 
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Generic, TypeVar
 
 import ray
 
 from reap_ray.common.scratch import scratch_folder
-
-Value = TypeVar("Value")
-
-
-class Shared(Generic[Value]):
-    """A value in Ray's object store. Credentials inside it never reach a disk or a log."""
-
-    def __init__(self, value: Value) -> None:
-        self._reference = ray.put(value)
-
-    def get(self) -> Value:
-        value: Value = ray.get(self._reference)
-        return value
 
 
 def job_scratch() -> Path:
