@@ -65,7 +65,9 @@ class Model:
         readout, views = details["readout"], details["views"]
         for name, known in ((readout, READOUTS), (views, VIEWS), (details["head"], HEADS)):
             if name not in known:
-                raise InputError(f"{folder} uses '{name}', which is unknown. Upgrade reap_ray.")
+                raise InputError(
+                    f"{folder} uses '{name}', which is unknown. Upgrade reap_ray from your clone."
+                )
         file = folder / "head.safetensors"
         stored = upgraded_head(unpack_tensors(file.read_bytes(), file)[0])
         temperature = float(stored.pop("temperature"))

@@ -61,5 +61,5 @@ def check_format(stored: object, newest: int, what: object) -> None:
     if not isinstance(stored, int) or not 1 <= stored <= newest:
         raise InputError(
             f"{what} has format {stored}, and this release reads formats up to {newest}. "
-            "Upgrade reap_ray."
+            "Upgrade reap_ray from your clone."
         )

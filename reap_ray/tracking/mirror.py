@@ -12,8 +12,8 @@ import time
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from reap_ray.backbones.weights.sources import read_backbone
 from reap_ray.backbones.weights.export import can_export, export_for_timm
+from reap_ray.backbones.weights.sources import read_backbone
 from reap_ray.common.errors import DamagedFileError, first_line
 from reap_ray.common.location import Location
 from reap_ray.common.progress import log

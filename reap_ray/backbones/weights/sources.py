@@ -88,7 +88,7 @@ def _from_header(tensors: dict[str, Any], header: dict[str, Any], file: Location
     except (KeyError, TypeError) as error:
         raise InputError(
             f"{file} has an architecture that this release does not know ({error}). "
-            "Upgrade reap_ray."
+            "Upgrade reap_ray from your clone."
         ) from None
     return Backbone(architecture, tensors, Origin(**header))
 
