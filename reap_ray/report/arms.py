@@ -26,6 +26,7 @@ from reap_ray.runs.statistics import (
     mean_of_estimates,
     paired_difference,
 )
+from reap_ray.runs.status import WITH_RESULTS
 
 Column = tuple[str, int, Setting]
 """Target, shots and setting."""
@@ -97,11 +98,11 @@ def finished_runs_in(storage: Location) -> list[RunFolder]:
 def _is_reportable(run: RunFolder) -> bool:
     """Says why, if it is not."""
     try:
-        if (state := run.state) not in ("finished", "pruned"):
+        if (state := run.state) not in WITH_RESULTS:
             log.warning(f"Leaving out {run}, which is {state or 'without a status'}. Run its job.")
             return False
         if run.read_job().kind != "sweep" and run.description:
-            for row in (row for rows in run.results.sections().values() for row in rows):
+            for row in run.results.all_rows():
                 episode_accuracies(run, row)
     except (InputError, FileNotFoundError) as error:
         log.warning(f"Leaving out {run}: {error}")

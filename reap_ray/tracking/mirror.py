@@ -20,7 +20,7 @@ from reap_ray.common.progress import log
 from reap_ray.common.scratch import scratch_folder
 from reap_ray.runs.folder import RunFolder
 from reap_ray.runs.history import read_history
-from reap_ray.runs.status import Status
+from reap_ray.runs.status import WITH_RESULTS, Status
 from reap_ray.tracking import entries
 from reap_ray.tracking.pairing import find_or_create
 from reap_ray.tracking.store import BACKBONE_ARTIFACT, PARENT_TAG, Store
@@ -176,7 +176,7 @@ def _log_curves(client: MlflowClient, tracked: Run, run: RunFolder) -> None:
 
 def _conclude(client: MlflowClient, tracked: Run, run: RunFolder, status: Status) -> None:
     run_id, state = tracked.info.run_id, str(status.state)
-    if state in ("finished", "pruned"):
+    if state in WITH_RESULTS:
         _log_results(client, tracked, run)
         # A trial's weights stay in its folder. The sweep's own run gets those of its winner.
         if PARENT_TAG not in tracked.data.tags:
