@@ -33,6 +33,6 @@ class Description(NamedTuple):
             if content.pop("checksum") == content_key(content):
                 details = cast(Details, upgraded_details(content["details"]))
                 return cls(
-                    content["classes"], details, PixelMapping.from_stored(content.get("pixels"))
+                    content["classes"], details, PixelMapping.model_validate(content.get("pixels"))
                 )
         raise DamagedFileError(folder / FILE, "it is not as it was written", _FIX)

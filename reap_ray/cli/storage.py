@@ -101,7 +101,7 @@ def status(
 
 def clean(
     storage: Storage = None,
-    caches: Annotated[bool, typer.Option("--caches", help="Delete the cache.")] = False,
+    caches: Annotated[bool, typer.Option("--caches", help="Delete the caches.")] = False,
     checkpoints: Annotated[
         bool, typer.Option("--checkpoints", help="Delete the checkpoints of finished runs.")
     ] = False,
@@ -110,13 +110,14 @@ def clean(
     ] = False,
 ) -> None:
     """Show what can be freed. It deletes only what a flag names."""
-    from reap_ray.runs.cleaning import Clutter, freeable
+    from reap_ray.runs.cleaning import Clutter, freeable, freeable_of_adapt
     from reap_ray.runs.locking import live_names
 
     location = _locate(storage)
     told = {Clutter.CACHES: caches, Clutter.CHECKPOINTS: checkpoints, Clutter.ASIDE: aside}
     rows = []
-    for each in list(freeable(location)):
+    has_run_no_job = storage is None and not location.exists()
+    for each in [*([] if has_run_no_job else freeable(location)), *freeable_of_adapt()]:
         size = byte_size(each.bytes)
         if told[each.kind]:
             each.delete()

@@ -1,17 +1,23 @@
 """The images to label, from the files and folders that a user names."""
 
+import os
+import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+import pyarrow as pa
+
 from reap_ray.common.errors import InputError
-from reap_ray.common.location import Location, user_cache
+from reap_ray.common.location import Location
 from reap_ray.data.file_types import is_image, is_note, why_unread
-from reap_ray.data.image_set import ImageSet, Skipped
-from reap_ray.data.layouts.listing import Record
-from reap_ray.data.scan import scan
+from reap_ray.data.image_set import SCHEMA, ImageSet, Skipped, pixel_digest
+from reap_ray.data.pixels.decoding import decode_visible
+from reap_ray.data.pixels.raster import BadImageError
 from reap_ray.data.tree import File, single_file, walk, walk_disk
 from reap_ray.runs.data_summary import PixelMapping
 
@@ -48,13 +54,31 @@ def find_image_files(name: str) -> Iterator[FoundImage | Skipped]:
 
 
 def open_found(found: Iterable[FoundImage], pixels: PixelMapping) -> list[ImageSet]:
-    """Checked, with no labels: a set for each file system that they lie on."""
-    by_system, sets = defaultdict[str, list[Record]](list), []
+    """With no labels: a set for each file system that they lie on.
+
+    Every file is decoded, so that cached features never stand for one that has been replaced.
+    """
+    by_system, sets = defaultdict[str, list[Location]](list), []
     for _, file in found:
-        record = Record.of(file, "")._replace(name=str(file.location))
-        by_system[replace(file.location, path="").uri].append(record)
-    for records in by_system.values():
-        home = records[0].location.parent
-        checked = scan(records, home, user_cache(), pixels, fit_range=False, keep_blank=False)
-        sets.append(ImageSet(home, checked.table, "unlabelled", (*checked.bad,), pixels).ordered())
+        by_system[replace(file.location, path="").uri].append(file.location)
+    for files in by_system.values():
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            read = list(pool.map(partial(_row, pixels=pixels), files))
+        table = pa.Table.from_pylist([row for row in read if isinstance(row, dict)], SCHEMA)
+        bad = tuple(row for row in read if isinstance(row, Skipped))
+        sets.append(ImageSet(files[0], table, "unlabelled", bad, pixels).ordered())
     return sets
+
+
+def _row(file: Location, pixels: PixelMapping) -> dict[str, object] | Skipped:
+    try:
+        image = decode_visible(data := file.read_bytes(), pixels)
+    except (BadImageError, OSError) as error:
+        return Skipped(str(file), getattr(error, "strerror", None) or str(error), damaged=True)
+    place = {"name": str(file), "file": file.path, "offset": 0, "length": len(data)}
+    content = {"digest": pixel_digest(image), "crc32": zlib.crc32(data)}
+    return (
+        place
+        | content
+        | {"class_name": "", "group": "", "width": image.width, "height": image.height}
+    )

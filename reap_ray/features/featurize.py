@@ -11,7 +11,6 @@ from torch import Tensor
 
 from reap_ray.common.devices import explain_out_of_memory
 from reap_ray.common.errors import InputError, first_line
-from reap_ray.common.guard import delete_tree
 from reap_ray.common.location import Location
 from reap_ray.common.progress import Progress, log
 from reap_ray.data.image_set import ImageSet
@@ -19,7 +18,7 @@ from reap_ray.data.loading.batches import prefetched
 from reap_ray.features.cache import Stores, missing_features, read_features, stores_of
 from reap_ray.features.featurizer import Featurizer
 from reap_ray.features.parts import Features
-from reap_ray.features.row_store import DamagedEntryError
+from reap_ray.features.row_store import DamagedEntryError, discard
 from reap_ray.features.views import View, squares_of, stack_views
 from reap_ray.runs.origin import Origin
 
@@ -54,7 +53,7 @@ def _through(cache: Location, images: ImageSet, featurizer: Featurizer) -> Featu
     except DamagedEntryError as error:
         log.info(str(error))
         for store in stores.values():  # the damage may go further
-            delete_tree(store.folder)
+            discard(store.folder)
         return _completed(stores, missing_features(stores, len(images)), images, featurizer)
 
 
@@ -101,7 +100,7 @@ def features_by_view(
 
 
 @dataclass(frozen=True)
-class Batch(Generic[Item]):
+class FeatureBatch(Generic[Item]):
     items: list[Item]
     faults: dict[int, InputError]
     """By their places in `items`."""
@@ -116,7 +115,7 @@ def in_batches(
     size: int,
     views: Sequence[View] = (),
     threads: int = 1,
-) -> Iterator[Batch[Item]]:
+) -> Iterator[FeatureBatch[Item]]:
     """In bounded memory. `threads` decode ahead, each image once for all of its views."""
     views, side, remaining = views or featurizer.views, featurizer.encoder.image_size, iter(items)
 
@@ -131,4 +130,4 @@ def in_batches(
 
     batches = iter(lambda: list(islice(remaining, size)), [])
     for batch, faults, pixels in prefetched(load, batches, threads):
-        yield Batch(batch, faults, [featurizer.read(view) for view in pixels])
+        yield FeatureBatch(batch, faults, [featurizer.read(view) for view in pixels])

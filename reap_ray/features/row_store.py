@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from reap_ray.common.errors import DamagedFileError, ReapError
-from reap_ray.common.guard import delete_tree
+from reap_ray.common.guard import OwnFiles
 from reap_ray.common.location import Location
 
 VERSION = 2
@@ -24,13 +24,18 @@ class DamagedEntryError(ReapError):
     """Part of the cache was damaged, and has been deleted so that it can be computed again."""
 
 
+def discard(entry: Location) -> None:
+    """A file, or a store's folder."""
+    OwnFiles(entry, r"(\d+-\d+|parts)\.parquet").delete()
+    entry.delete()
+
+
 @contextmanager
 def discarding_if_damaged(entry: Location) -> Iterator[None]:
     try:
         yield
     except (DamagedFileError, FileNotFoundError, KeyError, ValueError, AttributeError):
-        delete_tree(entry)  # it is a folder or a file
-        entry.delete()
+        discard(entry)
         raise DamagedEntryError(f"{entry} was damaged, and has to be computed again.") from None
 
 

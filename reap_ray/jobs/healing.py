@@ -16,7 +16,7 @@ from reap_ray.common.seal import SEAL, broken_files
 from reap_ray.common.text import redact
 from reap_ray.config.identity import recipe_differences, recipe_of
 from reap_ray.config.schema import Job
-from reap_ray.runs.auto_precision import AutoPrecision, Rule
+from reap_ray.runs.auto_precision import AutoPrecision, Unsettled
 from reap_ray.runs.data_summary import DataSummary
 from reap_ray.runs.description import Code, Description
 from reap_ray.runs.folder import RunFolder
@@ -152,7 +152,9 @@ def _surviving_description(job: Job, run: RunFolder) -> Description:
     )
 
 
-def _precision_shown(job: Job, run: RunFolder, trained: Backbone | None) -> AutoPrecision | Rule:
+def _precision_shown(
+    job: Job, run: RunFolder, trained: Backbone | None
+) -> AutoPrecision | Unsettled:
     """What `auto` stood for, going by the weights and the results."""
     found = []
     if trained and trained.origin.recipe and job.train.precision == "auto":

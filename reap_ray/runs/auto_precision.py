@@ -5,7 +5,7 @@ from typing import Literal
 from reap_ray.common.record import Record
 from reap_ray.config.schema import Job
 
-Rule = Literal["pending", "gpu-training"]
+Unsettled = Literal["pending", "gpu-training"]
 """What will take the workers' fastest precision: all work, or only training on GPUs."""
 
 

@@ -63,6 +63,14 @@ class Freeable:
                     each.delete()
 
 
+def freeable_of_adapt() -> Iterator[Freeable]:
+    """In the user's own cache. Losing them at any moment costs only time."""
+    own = OwnFiles(user_cache(), _CACHE_ENTRIES, within=("features", "scans"))
+    if own.sizes():
+        lost = "`reap adapt` checks its images and runs the backbone again."
+        yield Freeable(Clutter.CACHES, str(own.folder), [own], lost)
+
+
 def freeable(storage: Location) -> Iterator[Freeable]:
     """Nothing of a live run, and no cache while any job is live."""
     runs = runs_in(storage)
@@ -70,10 +78,6 @@ def freeable(storage: Location) -> Iterator[Freeable]:
     if cache.sizes() and not live_names(storage):
         lost = "Scans, features and episodes are computed again when a job needs them."
         yield Freeable(Clutter.CACHES, ".cache", [cache], lost)
-    own = OwnFiles(user_cache(), f"features/{_KEY}/{_ROWS}", within=["features"])
-    if own.folder != cache.folder and own.sizes():
-        lost = "`reap adapt` runs the backbone again on images that it has seen."
-        yield Freeable(Clutter.CACHES, str(own.folder / "features"), [own], lost)
     shards = OwnFiles(shard_cache_folder(), r"[^/]+\.reap-shard")
     if shards.sizes() and not live_names(storage):
         lost = "This machine fetches the shards of remote packs again when a job needs them."
@@ -108,8 +112,9 @@ def trim_features(cache: Location, limit_gb: float, spare_recent: bool = False) 
 def trim_storage(job: Job, holds_lock: bool = True) -> None:
     """After a job's work. Another job that is live may need what was used in the last day."""
     storage = Location.of(job.storage)
-    others = set(live_names(storage)) - ({job.name} if holds_lock else set())
-    trim_features(storage / ".cache", job.eval.cache_gb, spare_recent=bool(others))
+    with suppress(OSError):
+        others = set(live_names(storage)) - ({job.name} if holds_lock else set())
+        trim_features(storage / ".cache", job.eval.cache_gb, spare_recent=bool(others))
 
 
 def _is_spent(run: RunFolder) -> bool:

@@ -1,6 +1,6 @@
 """What is recorded of a data set."""
 
-from typing import Any, Self
+from typing import Any
 
 from pydantic import model_validator
 
@@ -26,10 +26,6 @@ class PixelMapping(Record):
     @classmethod
     def _upgraded(cls, stored: Any) -> Any:
         return editions.upgraded_mapping(stored)
-
-    @classmethod
-    def from_stored(cls, stored: object) -> Self:
-        return cls.model_validate(stored)
 
     def follows(self, rule: editions.Rule) -> bool:
         return rule.holds_in(self.edition)
@@ -64,4 +60,4 @@ class DataSummary(Record):
     def earlier_mapping(self) -> PixelMapping | None:
         """What gives its pixels again, if today's rules might not."""
         stored = editions.earlier_mapping(self.stored())
-        return None if stored is None else PixelMapping.from_stored(stored)
+        return None if stored is None else PixelMapping.model_validate(stored)

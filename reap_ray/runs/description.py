@@ -3,7 +3,7 @@
 from typing import Any
 
 from reap_ray.common.record import Record
-from reap_ray.runs.auto_precision import AutoPrecision, Rule
+from reap_ray.runs.auto_precision import AutoPrecision, Unsettled
 from reap_ray.runs.data_summary import DataSummary
 
 
@@ -26,7 +26,7 @@ class Description(InputIdentity):
     versions: dict[str, str]
     recipe: dict[str, Any] = {}  # noqa: RUF012
     """The keys that decide its results, in case job.yaml is lost."""
-    auto_precision: AutoPrecision | Rule
+    auto_precision: AutoPrecision | Unsettled
     """A rule until the run's first workers are there."""
     code_changed: str | None = None
     """The hash of other code that has resumed the run."""

@@ -1,6 +1,6 @@
-"""The parts of a `predict` job, streamed by Ray Data through a pool of actors.
+"""The portions of a `predict` job, streamed by Ray Data through a pool of actors.
 
-An actor reads, decodes and stores its own part, so only numbers pass through the object store.
+An actor reads, decodes and stores its own portion, so only numbers pass through the object store.
 """
 
 import logging
@@ -21,16 +21,16 @@ from reap_ray.runtime.resources import Plan
 _LONGEST_PART_MINUTES = 60
 
 
-def label_parts(
-    work: Labelling, parts: Sequence[Portion], replan: Callable[[], Plan]
+def label_portions(
+    work: Labelling, portions: Sequence[Portion], replan: Callable[[], Plan]
 ) -> Iterator[Portion]:
-    """Restarts here, not in Ray, which would wait for a lost node or retry a part for ever."""
-    waiting, losses = {part.number: part for part in parts}, 0
+    """Restarts here, not in Ray, which would wait for a lost node or retry a portion for ever."""
+    waiting, losses = {portion.number: portion for portion in portions}, 0
     while waiting:
         try:
-            for part in _stream(work, list(waiting.values()), replan()):
+            for portion in _stream(work, list(waiting.values()), replan()):
                 losses = 0
-                yield waiting.pop(part.number)
+                yield waiting.pop(portion.number)
         except RayError as error:
             losses += 1
             if losses > work.job.scaling.max_restarts:
@@ -38,18 +38,18 @@ def label_parts(
                     f"Actors kept dying ({first_line(error)}). If the system killed them for "
                     "memory, lower scaling.workers. Run the job again to resume it."
                 ) from None
-            log.info(f"Lost an actor ({first_line(error)}). Going on with the parts left.")
+            log.info(f"Lost an actor ({first_line(error)}). Going on with the portions left.")
 
 
-def _stream(work: Labelling, parts: Sequence[Portion], plan: Plan) -> Iterator[Portion]:
-    scaling, actors = work.job.scaling, min(plan.actors, len(parts))
+def _stream(work: Labelling, portions: Sequence[Portion], plan: Plan) -> Iterator[Portion]:
+    scaling, actors = work.job.scaling, min(plan.actors, len(portions))
     cluster.wait_for([plan.actor], scaling.wait_minutes)
     cpus, gpus = plan.actor["CPU"], plan.actor.get("GPU", 0)
     _configure(ray.data.DataContext.get_current(), scaling.wait_minutes)
-    numbers = [{"index": index} for index in range(len(parts))]
-    outcomes = ray.data.from_items(numbers, override_num_blocks=len(parts)).map(
+    numbers = [{"index": index} for index in range(len(portions))]
+    outcomes = ray.data.from_items(numbers, override_num_blocks=len(portions)).map(
         _Actor,
-        fn_constructor_args=(work, parts, plan.device, int(cpus)),
+        fn_constructor_args=(work, portions, plan.device, int(cpus)),
         # It starts as soon as one actor has a place.
         compute=ray.data.ActorPoolStrategy(
             min_size=1, initial_size=actors, max_size=actors, max_tasks_in_flight_per_actor=1
@@ -65,7 +65,7 @@ def _stream(work: Labelling, parts: Sequence[Portion], plan: Plan) -> Iterator[P
         for index, error in zip(batch["index"], batch["error"], strict=True):
             if error:
                 raise pickle.loads(error)
-            yield parts[index]
+            yield portions[index]
 
 
 def _configure(context: "ray.data.DataContext", wait_minutes: float) -> None:
@@ -79,9 +79,9 @@ def _configure(context: "ray.data.DataContext", wait_minutes: float) -> None:
 
 class _Actor:
     def __init__(
-        self, work: Labelling, parts: Sequence[Portion], device: str, threads: int
+        self, work: Labelling, portions: Sequence[Portion], device: str, threads: int
     ) -> None:
-        self._work, self._parts, self._device, self._threads = work, parts, device, threads
+        self._work, self._portions, self._device, self._threads = work, portions, device, threads
         self._labeller: Labeller | None = None
 
     def __call__(self, row: dict[str, Any]) -> dict[str, Any]:
@@ -89,7 +89,7 @@ class _Actor:
             with explained():
                 cluster.prepare_worker(self._device)
                 self._labeller = self._labeller or Labeller(self._work, self._device, self._threads)
-                self._labeller.label(self._parts[row["index"]])
+                self._labeller.label(self._portions[row["index"]])
         except ReapError as error:  # restarts are for lost actors; this would only repeat
             return row | {"error": pickle.dumps(error)}
         return row | {"error": b""}

@@ -141,10 +141,10 @@ class _OnCluster:
             plan = plan.filling(cluster.capacity())
         run_shards(self.job, plan, shards)
 
-    def label(self, work: Labelling, parts: Sequence[Portion]) -> Iterator[Portion]:
-        from reap_ray.runtime.labelling import label_parts  # no other job waits for Ray Data
+    def label(self, work: Labelling, portions: Sequence[Portion]) -> Iterator[Portion]:
+        from reap_ray.runtime.labelling import label_portions  # no other job waits for Ray Data
 
-        return label_parts(work, parts, self._plan)
+        return label_portions(work, portions, self._plan)
 
     def _first_plan(self) -> Plan:
         return plan_resources(self.job, self.began_with, self.sharing)

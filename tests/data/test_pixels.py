@@ -237,4 +237,4 @@ def test_an_address_drops_its_pixel_options_and_still_opens(world):
     ("stored", "edition"), [(None, 1), ({"first_release": True}, 1), ({}, 2), ({"edition": 3}, 3)]
 )
 def test_a_stored_mapping_keeps_its_edition_when_stored_again(stored, edition):
-    assert PixelMapping.from_stored(stored).stored() == {"edition": edition}
+    assert PixelMapping.model_validate(stored).stored() == {"edition": edition}

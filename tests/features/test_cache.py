@@ -17,7 +17,15 @@ from reap_ray.runs.cleaning import trim_features
 from reap_ray.runs.folder import RunFolder
 from reap_ray.runs.locking import exclusive
 from tests.cli.test_commands import invoke
-from tests.support import backbone_of, picture, tiny_settings, tiny_vit, write, write_classes
+from tests.support import (
+    backbone_of,
+    encoded,
+    picture,
+    tiny_settings,
+    tiny_vit,
+    write,
+    write_classes,
+)
 
 
 @pytest.fixture(autouse=True)
@@ -127,12 +135,31 @@ def test_what_a_live_job_may_need_is_spared_for_a_day(make_job, world):
         assert not size_of(features)
 
 
-def test_clean_lists_and_deletes_the_features_of_adapt(adapted, cache, tmp_path):
+def test_clean_deletes_the_cache_of_a_user_who_has_run_no_job(
+    adapted, cache, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("HOME", str(tmp_path))
     adapted()
-    assert str(cache / "features") in invoke("clean", f"storage={tmp_path}")
-    assert size_of(cache / "features")
-    invoke("clean", f"storage={tmp_path}", "--caches")
-    assert not (cache / "features").exists()
+    assert str(cache) in invoke("clean") and size_of(cache / "features")
+    invoke("clean", "--caches")
+    assert not size_of(cache)
+
+
+def test_with_no_room_adapt_leaves_the_cache_alone(adapted, cache, world):
+    earlier = adapt(world / "val", world / "tiny.safetensors")
+    before = size_of(cache / "features")
+    adapt(world / "target", add_to=earlier, settings={"eval.cache_gb": 0})
+    assert size_of(cache / "features") == before > 0
+
+
+def test_a_pool_file_is_known_by_its_pixels_and_not_by_its_date(adapted, tmp_path):
+    def answers(label):
+        for number in range(50, 56):
+            file = write(tmp_path / f"pool/{number}.bmp", encoded(picture(label, number), "BMP"))
+            os.utime(file, (0, 0))
+        return adapted(unlabelled=tmp_path / "pool")[1]
+
+    assert not np.array_equal(answers(10), answers(12))
 
 
 def test_every_key_of_the_target_stage_keys_the_cache_unless_it_cannot_matter():

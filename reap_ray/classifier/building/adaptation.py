@@ -25,7 +25,7 @@ from reap_ray.classifier.support import Pool, Support, keys_of
 from reap_ray.common.devices import local_device
 from reap_ray.common.errors import InputError
 from reap_ray.common.guard import OutputFolder
-from reap_ray.common.location import user_cache
+from reap_ray.common.location import Location, user_cache
 from reap_ray.common.progress import log
 from reap_ray.config.loading import with_values
 from reap_ray.config.schema import Job
@@ -98,14 +98,16 @@ class Adaptation:
             require_news(images, support, known, has_pool=bool(unlabelled))
         starts = {"": start_of(earlier, job)} if earlier else self._starts(support, job)
         pool, built = open_pool(unlabelled, images.pixels), {}
+        cache = user_cache() if job.eval.cache_gb and not job.tunes else None
         for name, start in starts.items():
             if not job.tunes:
-                support = _with_features(support, known, images, pool, start.featurizer)
+                support = _with_features(support, known, images, pool, start.featurizer, cache)
             built[name] = build(start, images, support, job, self.folds)
         classifier = best_of(built)
         if out is not None:
             classifier.save(out)
-        trim_features(user_cache(), job.eval.cache_gb)
+        if cache:
+            trim_features(cache, job.eval.cache_gb)
         return classifier
 
     def _earlier_and_job(self) -> tuple[Classifier | None, Job]:
@@ -151,9 +153,9 @@ def _with_features(
     images: ImageSet,
     pool: list[ImageSet],
     featurizer: Featurizer,
+    cache: Location | None,
 ) -> Support:
     """`known` has the features of its own images, and of its pool unless there is a new one."""
-    cache = user_cache() if featurizer.config.cache_gb else None
     sources = [known] if known else []
     new = images.only_rows([not known or d not in known.digests for _, d in keys_of(images)])
     if len(new):

@@ -14,7 +14,7 @@ from reap_ray.config.schema import Job
 from reap_ray.data.image_set import ImageSet
 from reap_ray.features.featurizer import Featurizer
 
-_FREE = {"data": {"bad_images"}, "scaling": {"device"}, "eval": {"batch_size"}}
+_FREE = {"data": {"bad_images"}, "scaling": {"device"}, "eval": {"batch_size", "cache_gb"}}
 _START_AGAIN = "Run `reap adapt` on all the images together."
 
 

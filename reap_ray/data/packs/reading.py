@@ -70,6 +70,6 @@ def read_pack(folder: Location) -> ImageSet:
     files = pc.binary_join_element_wise(folder.path, table["file"], "/")
     table = table.set_column(table.schema.get_field_index("file"), "file", files)
     skipped = tuple(Skipped(**row) for row in manifest["skipped"])
-    pixels = PixelMapping.from_stored(manifest["pixels"])
+    pixels = PixelMapping.model_validate(manifest["pixels"])
     details = PackDetails(content_key(manifest), manifest.get("short_side"))
     return ImageSet(folder, table, "pack", skipped, pixels, pack=details)
