@@ -17,11 +17,14 @@ from reap_ray.common.hub import explain_hub_errors, http_status
 from reap_ray.common.location import Location
 
 _INDEX = ".index.json"
+OPEN_CLIP_CONFIG = "open_clip_config.json"
+OPEN_CLIP_WEIGHTS = ("open_clip_model.safetensors", "open_clip_pytorch_model.bin")
 _ON_THE_HUB = (
     "model.safetensors",
     "pytorch_model.bin",
     f"model.safetensors{_INDEX}",
     f"pytorch_model.bin{_INDEX}",
+    *OPEN_CLIP_WEIGHTS,
 )
 # Plain data that training scripts save beside their tensors.
 _HARMLESS_CLASSES: list[Any] = [
@@ -105,8 +108,11 @@ def download(name: str) -> Location:
         for shard in _shard_names(weights) if is_sharded(weights) else []:
             hf_hub_download(repository, shard, revision=commit)
         config = _fetch_optional(repository, "config.json", commit)
-        if config and "model_type" in config.read_json():
+        stated = config.read_json() if config else {}
+        if "model_type" in stated:
             _fetch_optional(repository, "preprocessor_config.json", commit)
+        elif weights.name in OPEN_CLIP_WEIGHTS or "clip" in stated.get("architecture", ""):
+            _fetch_optional(repository, OPEN_CLIP_CONFIG, commit)
     return weights.parent
 
 

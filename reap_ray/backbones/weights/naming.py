@@ -20,7 +20,8 @@ _RENAMES = [
     (r"^embeddings\.(cls_token|register_tokens)$", r"\1"),
     (r"^encoder\.layers?\.", "blocks."),
     (r"attention\.attention\.(q|k|v)(uery|ey|alue)", r"attn.\1"),
-    (r"attention\.output\.dense", "attn.proj"),
+    (r"attention\.([qkv])_proj", r"attn.\1"),
+    (r"attention\.(output\.dense|o_proj)", "attn.proj"),
     (r"intermediate\.dense", "mlp.fc1"),
     (r"output\.dense", "mlp.fc2"),
     (r"layernorm_before", "norm1"),
@@ -35,6 +36,12 @@ _RENAMES = [
     (r"self_attn\.([qkv])_proj", r"attn.\1"),
     (r"(self_)?attn\.out_proj", "attn.proj"),
     (r"(layer_norm|ln_)(\d)", r"norm\2"),
+    # transformers: SigLIP's pooling head
+    (r"^head\.probe$", "attn_pool.latent"),
+    (r"^head\.attention\.in_proj_", "attn_pool.qkv."),
+    (r"^head\.attention\.out_proj", "attn_pool.proj"),
+    (r"^head\.layernorm", "attn_pool.norm"),
+    (r"^head\.mlp\.fc", "attn_pool.mlp.fc"),
     # OpenAI's CLIP and open_clip
     (r"^conv1\.", "patch_embed.proj."),
     (r"^positional_embedding$", "pos_embed"),

@@ -56,6 +56,16 @@ def check_finite(tensors: dict[str, Tensor], name: str) -> None:
         raise InputError(f"{name} has NaN or infinity in {name_some(broken)}. Use other weights.")
 
 
+def attention_heads(width: int, known: dict[str, Any], name: str) -> int:
+    heads = known.get("heads") or _HEADS_BY_WIDTH.get(width)
+    if heads is None or width % heads:
+        raise InputError(
+            f"The shapes in {name} do not settle its number of attention heads. "
+            f"Set backbone.heads to a divisor of its width, {width}."
+        )
+    return int(heads)
+
+
 def _standard_positions(tensors: dict[str, Tensor], name: str) -> tuple[dict[str, Tensor], int]:
     """As timm has it: CLS has a position row, unless the model has registers of its own."""
     tensors = dict(tensors)
@@ -82,12 +92,6 @@ def _infer(tensors: dict[str, Tensor], grid: int, known: dict[str, Any], name: s
         return next((tensor for key, tensor in tensors.items() if key.endswith(suffix)), None)
 
     width, patch_size = (tensors["patch_embed.proj.weight"].shape[axis] for axis in (0, -1))
-    heads = known.get("heads") or _HEADS_BY_WIDTH.get(width)
-    if heads is None or width % heads:
-        raise InputError(
-            f"The shapes in {name} do not settle its number of attention heads. "
-            f"Set backbone.heads to a divisor of its width, {width}."
-        )
     blocks = [int(found[1]) for key in tensors if (found := re.match(r"blocks\.(\d{1,3})\.", key))]
     hidden = first_ending("mlp.fc1.weight")
     is_clip = any(key.startswith("norm_pre.") for key in tensors)
@@ -100,7 +104,7 @@ def _infer(tensors: dict[str, Tensor], grid: int, known: dict[str, Any], name: s
         "mean": list(OPENAI_CLIP_MEAN if is_clip else IMAGENET_DEFAULT_MEAN),
         "std": list(OPENAI_CLIP_STD if is_clip else IMAGENET_DEFAULT_STD),
     }
-    guessed |= known | {"heads": heads}
+    guessed |= known | {"heads": attention_heads(width, known, name)}
     return PlainVit(
         **guessed,
         image_size=grid * patch_size,

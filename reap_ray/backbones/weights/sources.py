@@ -9,9 +9,12 @@ import timm
 from reap_ray.backbones.backbone import FORMAT, Backbone
 from reap_ray.backbones.encoder import Encoder
 from reap_ray.backbones.families import FAMILIES
-from reap_ray.backbones.families.plain_vit import ACTIVATIONS
+from reap_ray.backbones.weights.configs import open_clip_facts, transformers_facts
+from reap_ray.backbones.weights.siglip_shapes import build_siglip, is_siglip
 from reap_ray.backbones.tensor_files import unpack_tensors
 from reap_ray.backbones.weights.files import (
+    OPEN_CLIP_CONFIG,
+    OPEN_CLIP_WEIGHTS,
     download,
     getting_weights,
     is_sharded,
@@ -97,7 +100,10 @@ def _from_folder(folder: Location, known: dict[str, Any], template: Template | N
     file = weights_in(folder)
     config = (folder / "config.json").read_json() if (folder / "config.json").exists() else {}
     if "model_type" in config:
-        return _from_file(file, _transformers_facts(config, folder) | known, template)
+        return _from_file(file, transformers_facts(config, folder) | known, template)
+    if file.name in OPEN_CLIP_WEIGHTS and (folder / OPEN_CLIP_CONFIG).exists():
+        facts, wrapped = open_clip_facts(folder / OPEN_CLIP_CONFIG)
+        return _from_file(file, facts | known, template or wrapped)
     if "architecture" not in config or "reap" in config:
         return _from_file(file, known, template)
     arguments = config.get("model_args") or {}
@@ -110,34 +116,11 @@ def _from_folder(folder: Location, known: dict[str, Any], template: Template | N
     return _from_file(file, known, Template.named(config["architecture"], arguments, **stated))
 
 
-def _transformers_facts(config: dict[str, Any], folder: Location) -> dict[str, Any]:
-    vision = config.get("vision_config", config)
-    activation = vision.get("hidden_act")
-    if activation and activation.lower() not in ACTIVATIONS:
-        raise InputError(
-            f"{folder} is transformers' {config['model_type']}, with {activation}. In that layout "
-            "only plain ViTs with GELU or QuickGELU load. Use timm's copy of the weights."
-        )
-    facts = {
-        "depth": vision.get("num_hidden_layers"),
-        "heads": vision.get("num_attention_heads"),
-        "norm_eps": vision.get("layer_norm_eps"),
-        "activation": activation and ACTIVATIONS[activation.lower()],
-    }
-    if config["model_type"] == "vit":  # the defaults of its image processor
-        facts |= {"mean": [0.5] * 3, "std": [0.5] * 3}
-    if (processor := folder / "preprocessor_config.json").exists():
-        stated = processor.read_json()
-        facts |= {
-            key: stated[f"image_{key}"] for key in ("mean", "std") if f"image_{key}" in stated
-        }
-    return {key: value for key, value in facts.items() if value is not None}
-
-
 def _from_file(file: Location, known: dict[str, Any], template: Template | None) -> Backbone:
     checkpoint, header = read_checkpoint(file)
     if "architecture" in header:
         return _from_header(dict(checkpoint), header, file)
     if template:
         return template.filled(checkpoint, known, str(file))
-    return build_backbone(to_timm_names(checkpoint), known, str(file))
+    tensors = to_timm_names(checkpoint)
+    return (build_siglip if is_siglip(tensors) else build_backbone)(tensors, known, str(file))
