@@ -7,5 +7,5 @@ extends: source.yaml
 backbone: {weights: facebook/dinov2-small, average: auto}
 method: {noise_tokens: 8}
 train: {epochs: 6, batch_size: 16}
-eval: {readout: layers, views: whole, head: ridge}
+eval: {readout: layers, views: whole, head: ridge, names: auto}
 finetune: {mirror: false}

@@ -22,6 +22,7 @@ eval:
   queries: 15
   episodes: 4000
   head: centred
+  names: 'off'
   settings: [frozen]
 scaling: {workers: auto, device: auto}
 tracking: {uri: null, experiment: reap}

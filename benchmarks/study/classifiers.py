@@ -35,7 +35,6 @@ _WEIGHTS, _OTHER_WEIGHTS = "facebook/dinov2-small", "facebook/dinov2-with-regist
 _JOB = with_values(Job(), ACCURATE | {"eval.precision": "float32"})
 _PAPERS = with_values(Job(), {"eval.head": "centred"})
 _NO_FEATURIZER: Any = SimpleNamespace(encoder=SimpleNamespace(device=torch.device("cpu")))
-_NO_IMAGES: Any = SimpleNamespace(pixels=None)
 _UNEVEN = [1, 2, 4, 8, 15]
 Row = dict[str, Any]
 
@@ -82,7 +81,7 @@ class Domain:
 
 
 def build(support: Support, job: Job = _JOB) -> Built:
-    return fitting.build(Start(_NO_FEATURIZER, "", ""), _NO_IMAGES, support, job, 3)
+    return fitting.build(Start(_NO_FEATURIZER, "", ""), None, support, job, 3)
 
 
 def split(by_class: list[Tensor], shots: list[int]) -> tuple[list[Tensor], list[Tensor]]:

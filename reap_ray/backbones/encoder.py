@@ -25,6 +25,8 @@ class Stage(NamedTuple):
     patches: Tensor
     """[batch, n, width]: the patch tokens, or the cells of a feature map."""
     name: str
+    by_attention: bool = False
+    """Whether a head of its own drew the summary from the patches, as in SigLIP."""
 
 
 class Readable(Protocol):

@@ -60,7 +60,9 @@ class TokenEncoder(Encoder):
                 tokens = self.run_blocks(tokens, range(done, index + 1), whole=True)
                 done = index + 1
                 stages.append(self.stage(tokens, done))
-        return [*stages[:-1], stages[-1]._replace(summary=self.pool(tokens))]
+        by_attention = getattr(self.vit, "attn_pool", None) is not None
+        last = stages[-1]._replace(summary=self.pool(tokens), by_attention=by_attention)
+        return [*stages[:-1], last]
 
     def stage(self, tokens: Tensor, done: int) -> Stage:
         # A model that normalises only after pooling has no final norm to use.

@@ -155,8 +155,8 @@ class Classifier:
         if not self._model.boundary:
             raise InputError(
                 "This classifier cannot tell unknown images, since it has not measured how far its "
-                "own lie apart. Make it again with `reap adapt`, with two different things or more "
-                "in a class, and two folds or more."
+                "own lie apart. Make it again with `reap adapt`, with images of every class, two "
+                "different things or more in one of them, and two folds or more."
             )
 
     def _read_all(self, images: Images) -> Iterator[Reading]:

@@ -11,7 +11,7 @@ from reap_ray.migrations.classifiers import upgraded_description, upgraded_detai
 from reap_ray.runs.data_summary import PixelMapping
 
 FILE = "classifier.json"
-FORMAT = 4
+FORMAT = 5
 _FIX = "Restore it from a copy, or make the classifier again with `reap adapt`."
 
 

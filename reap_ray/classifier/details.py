@@ -28,6 +28,14 @@ class Candidate(TypedDict):
     """Half of the 95% interval of `behind`."""
 
 
+class Names(TypedDict):
+    text_tower: str
+    about: str | None
+    descriptions: dict[str, str]
+    trust: float | None
+    """From 0 to about 1, as the support images chose it. It needs two classes that have some."""
+
+
 class Details(TypedDict):
     weights: str
     weights_fingerprint: str
@@ -39,10 +47,12 @@ class Details(TypedDict):
     precision: str
     part_weights: dict[str, float] | None
     """What the support images chose for each part of a layered readout. They sum to 1."""
+    names: Names | None
+    """How the class names were read, if they were."""
     finetune: dict[str, Any] | None
     """The job's `finetune` keys."""
     images: dict[str, int]
-    """By class."""
+    """By class. One that has only a name has 0."""
     groups: dict[str, int]
     """By class: how many different things its images show."""
     unlabelled: int

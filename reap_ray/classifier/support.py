@@ -45,10 +45,16 @@ class Support:
     """From an image's digest to the subfolders of its class that it lay in."""
     outlines: dict[str, Tensor] = field(default_factory=dict)
     """By digest, to know the near copies among images that are added later."""
+    imageless: list[str] = field(default_factory=list)
+    """The classes that have only a name."""
+    names: dict[tuple[str, ...], Tensor] = field(default_factory=dict)
+    """From a class's texts to their embedding, so that `--add-to` reads only new ones."""
 
     @cached_property
     def counts(self) -> dict[str, int]:
-        return dict(Counter(name for name, _ in self.keys))
+        """Of every class, in the order of its label."""
+        found = Counter(name for name, _ in self.keys)
+        return {name: found[name] for name in sorted({*found, *self.imageless})}
 
     @cached_property
     def labels(self) -> Tensor:
@@ -74,7 +80,7 @@ class Support:
 
     def with_features_from(self, *sources: "Support") -> "Support":
         rows: dict[str, Tensor] = {}
-        for source in sources:
+        for source in (each for each in sources if each.keys):
             assert source.features
             rows |= zip((digest for _, digest in source.keys), source.features.values, strict=True)
             parts = source.features.parts
@@ -96,7 +102,11 @@ class Support:
             "images": self.keys,
             "ties": self.ties,
             "folders": self.folders,
+            "imageless": self.imageless,
+            "names": list(self.names),
         }
+        if self.names:
+            tensors["names"] = torch.stack(list(self.names.values()))
         if self.features:
             tensors["features"] = self.features.values
             header["parts"] = [asdict(part) for part in self.features.parts]
@@ -124,4 +134,6 @@ class Support:
             header["ties"],
             header["folders"],
             dict(zip(header.get("outlines", ()), tensors.get("outlines", ()), strict=True)),
+            header["imageless"],
+            dict(zip(map(tuple, header["names"]), tensors.get("names", ()), strict=True)),
         )

@@ -1,6 +1,8 @@
 """`reap adapt`."""
 
+import re
 from collections.abc import Iterator
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -17,11 +19,27 @@ _PARTS_SHOWN = 5
 
 
 def adapt(
-    support: Annotated[str, typer.Argument(help="A few labelled images per class.")],
     out: Annotated[str, typer.Option(help="A new folder for the classifier.")],
+    support: Annotated[str | None, typer.Argument(help="A few labelled images per class.")] = None,
     overrides: Overrides = None,
     weights: Annotated[
-        list[str] | None, typer.Option(help=f"{WEIGHTS_HELP} Repeat it to keep the best.")
+        list[str] | None,
+        typer.Option(
+            help=f"{WEIGHTS_HELP} Repeat it to keep the best. Without it: SigLIP 2, 1.5 GB."
+        ),
+    ] = None,
+    classes: Annotated[
+        list[str] | None, typer.Option(metavar="A,B,C", help="Classes that have no images yet.")
+    ] = None,
+    about: Annotated[
+        str | None,
+        typer.Option(metavar="PHRASE", help="With {} for a name, as in 'a satellite image of {}'."),
+    ] = None,
+    describe: Annotated[
+        str | None,
+        typer.Option(
+            metavar="FILE", help="A table of class and description, for classes with codes."
+        ),
     ] = None,
     add_to: Annotated[
         str | None,
@@ -35,9 +53,11 @@ def adapt(
         int, typer.Option(min=0, help="Folds for a fine-tuned or large classifier; 0 skips them.")
     ] = 3,
 ) -> None:
-    """Build a classifier from a few labelled images."""
+    """Build a classifier from a few labelled images, or from the names of classes alone."""
+    if support and re.match(r"[\w.]+=", support) and not Path(support.split("::")[0]).exists():
+        overrides, support = [support, *(overrides or [])], None
     default_job(overrides)  # a mistyped key need not wait for torch
-    from reap_ray.classifier.building.adaptation import Adaptation
+    from reap_ray.classifier.building.adaptation import Adaptation, split_classes
     from reap_ray.config.loading import parse_overrides
     from reap_ray.data.overview import what_was_read
 
@@ -50,6 +70,9 @@ def adapt(
         settings=parse_overrides(overrides or []),
         unlabelled=unlabelled or [],
         add_to=add_to,
+        classes=[name for listed in classes or [] for name in split_classes(listed) or [""]],
+        about=about,
+        describe=describe,
         read_backbone=read_backbone,
         announce=lambda images: print("\n".join(what_was_read(images)), flush=True),
     ).run(out)
@@ -78,6 +101,11 @@ def _making(details: "Details") -> Iterator[str]:
     counts = details["images"]
     pool = f" and {details['unlabelled']} unlabelled ones" if details["unlabelled"] else ""
     yield f"{len(counts)} classes from {sum(counts.values())} images{pool}, {details['setting']}"
+    if names := details["names"]:
+        trust = "" if names["trust"] is None else f", with a trust of {names['trust']:.2f} out of 1"
+        yield f"Class names read by {names['text_tower']}{trust}"
+    if imageless := [name for name, count in counts.items() if not count]:
+        yield f"Known by name alone: {name_some(imageless)}. Give their images later with --add-to."
     yield "Readout {readout}, views {views}, head {head}".format(**details)
     if shares := details["part_weights"]:
         heaviest = sorted(shares, key=lambda name: -shares[name])[:_PARTS_SHOWN]
@@ -91,7 +119,7 @@ def _estimate(details: "Details") -> Iterator[str]:
     if groups != counts:
         yield (
             "Near copies, and images of one subfolder or ::group=, are held out together. "
-            f"Groups: {name_some(f'{name} ({count})' for name, count in groups.items())}"
+            f"Groups: {name_some(f'{name} ({count})' for name, count in groups.items() if count)}"
         )
     if not (held := details["held_out"]):
         yield (
@@ -108,3 +136,5 @@ def _estimate(details: "Details") -> Iterator[str]:
     if single := [name for name, count in groups.items() if count == 1]:
         named = name_some(single)
         yield f"That omits the classes of one image or group, which tend to do worse: {named}"
+    if not all(counts.values()):
+        yield "It also omits the classes without images, which often do far worse."

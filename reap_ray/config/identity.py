@@ -16,6 +16,8 @@ from reap_ray.config.schema import Job
 from reap_ray.config.settings import Setting
 from reap_ray.migrations.runs import ALWAYS_IN_A_RECIPE
 
+NAME_KEYS = ("eval.names", "eval.about")
+
 
 def _field(key: str) -> FieldInfo:
     """An argument of a plugin, such as `method.fill_args.std`, has the role of its holder."""
@@ -60,7 +62,9 @@ def scoring_recipe(job: Job) -> dict[str, Any]:
     return _counted(job, lambda key: role_of(key) in (Role.VALIDATES, Role.SCORES))
 
 
-def recipe_differences(before: Mapping[str, Any], after: Mapping[str, Any]) -> list[str]:
+def recipe_differences(
+    before: Mapping[str, Any], after: Mapping[str, Any], has_text_tower: bool = False
+) -> list[str]:
     """The changes between two recipes that forbid a resume, whatever work has been done."""
 
     def value(recipe: Mapping[str, Any], key: str) -> Any:
@@ -73,6 +77,7 @@ def recipe_differences(before: Mapping[str, Any], after: Mapping[str, Any]) -> l
         for key in dict.fromkeys([*before, *after])
         if value(before, key) != value(after, key) and not (key in FIELDS and grows(key))
         if tunes or not key.startswith("finetune.")
+        if has_text_tower or key not in NAME_KEYS
     ]
 
 

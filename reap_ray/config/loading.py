@@ -1,9 +1,10 @@
 """Defaults, then `extends`, then the job file, then `key=value` overrides."""
 
 import copy
+import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, get_origin
+from typing import Any, get_args, get_origin
 
 from pydantic import ValidationError
 
@@ -24,6 +25,8 @@ FIELDS = {name: field for name, field in Job.model_fields.items() if name not in
     for section, model in SECTIONS.items()
     for name, field in model.model_fields.items()
 }
+_NESTED = {"data.val": r"\[", "eval.about": r"\{(?!\})"}
+"""Keys that take text, unless it starts like this."""
 
 
 def bundled_jobs() -> dict[str, Path]:
@@ -84,9 +87,9 @@ def parse_overrides(overrides: Iterable[str]) -> list[tuple[str, Any]]:
             raise InputError(f"'{redact(override)}' is not key=value. Write, say, train.epochs=5.")
         # Paths and names may hold '#', ': ' or digits alone, which YAML would read otherwise.
         annotation = FIELDS[key].annotation if key in FIELDS else None
-        is_list = key == "data.val" and text.startswith("[")
-        is_optional = key in ("data.val", "tracking.uri")
-        is_text = annotation is str or (is_optional and text != "null" and not is_list)
+        is_nested = bool(re.match(_NESTED.get(key, "(?!)"), text))
+        is_optional = key in ("tracking.uri", *_NESTED) or key.startswith("eval.about.")
+        is_text = annotation is str or (is_optional and text != "null" and not is_nested)
         pairs.append((key, text if is_text else parse_yaml(text, f"The value of {key}")))
     return pairs
 
@@ -120,7 +123,7 @@ def _assign(values: dict[str, Any], key: str, value: Any) -> None:
     section, _, rest = key.partition(".")
     name, _, entry = rest.partition(".")
     field = f"{section}.{name}" if rest else key
-    if field not in FIELDS or (entry and get_origin(FIELDS[field].annotation) is not dict):
+    if field not in FIELDS or (entry and not _is_mapping(FIELDS[field].annotation)):
         raise InputError(f"Unknown key '{key}'.{_suggest_key(key)}")
     holder = values.setdefault(section, {}) if rest else values
     value = copy.deepcopy(value)
@@ -131,6 +134,10 @@ def _assign(values: dict[str, Any], key: str, value: Any) -> None:
         holder[name] = [value]
     else:
         holder[name or key] = value
+
+
+def _is_mapping(annotation: Any) -> bool:
+    return any(get_origin(each) is dict for each in (annotation, *get_args(annotation)))
 
 
 def _suggest_key(key: str) -> str:

@@ -26,7 +26,7 @@ Operates = Annotated[Value, Role.OPERATES]
 Grows = Annotated[Value, GROWS]
 """A count that a resume may raise, since the work already done stays valid."""
 Lists = Annotated[Value, LISTS]
-"""Says which pieces of work there are, and decides none of them."""
+"""Says which pieces of work there are, and decides none of them, or only through what keys them."""
 Reads = Annotated[Value, READS]
 """Decides an image's features."""
 Tunes = Annotated[Value, TUNES]

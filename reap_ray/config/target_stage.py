@@ -3,6 +3,7 @@
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
+    AfterValidator,
     Field,
     NonNegativeFloat,
     NonNegativeInt,
@@ -25,6 +26,17 @@ _EVERY_WEIGHT = Needs(
     lambda job: job.finetune.trains == "all",
     "Set finetune.adapter_lr instead, or finetune.trains=all.",
 )
+NAME = "{}"
+"""Stands for a class's name in a phrase."""
+
+
+def _has_a_place_for_the_name(phrase: str) -> str:
+    if NAME not in phrase:
+        raise ValueError("needs {} where the name of a class goes, as in 'a satellite image of {}'")
+    return phrase
+
+
+_Phrase = Annotated[str, AfterValidator(_has_a_place_for_the_name)]
 
 
 class EvalConfig(Section):
@@ -57,6 +69,12 @@ class EvalConfig(Section):
     """`centred`, `euclidean`, `ridge`, `logistic`, `alpha-tim`, `laplacian-shot` or your own."""
     head_args: Validates[dict[str, Any]] = {}
     """The head's arguments."""
+    names: Scores[Lists[Literal["auto", "off"]]] = "auto"
+    """Auto: class names are evidence too, if the weights have a text tower, as SigLIP's do."""
+    about: Annotated[
+        Scores[Lists[_Phrase | dict[Text, _Phrase] | None]], needs("eval.names", "auto")
+    ] = None
+    """A phrase with `{}` for a class's name, such as `a sketch of {}`, or one for each target."""
     refine_rounds: Scores[NonNegativeInt | Auto] = 0
     """Transductive rounds of refining the class means. Auto: 6 at one shot, else 1."""
     precision: Validates[Reads[Precision]] = "auto"

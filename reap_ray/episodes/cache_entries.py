@@ -1,6 +1,10 @@
 """Where the cache keeps what a job computes from some weights and one data set."""
 
+import hashlib
 from dataclasses import dataclass
+from functools import cached_property
+
+from torch import Tensor
 
 from reap_ray.common.keys import content_key
 from reap_ray.common.location import Location
@@ -26,6 +30,12 @@ class CacheEntries:
     """Their fingerprint."""
     images: ImageSet
     device: str
+    names: Tensor | None = None
+
+    @cached_property
+    def key(self) -> str:
+        names = b"" if self.names is None else self.names.numpy().tobytes()
+        return content_key(self.weights, self.images.fingerprint, hashlib.sha256(names).hexdigest())
 
     def features(self) -> Stores:
         cache, config = cache_of(self.job), self.job.eval
@@ -40,5 +50,5 @@ class CacheEntries:
 
     def _folder(self, shots: int, *deciding: object) -> Location:
         episodes = spec_of(self.job, shots).key(self.images)
-        key = content_key(VERSION, self.weights, self.device, episodes, deciding)
+        key = content_key(VERSION, self.key, self.device, episodes, deciding)
         return cache_of(self.job) / "episodes" / key

@@ -1,16 +1,20 @@
 """Episodes on features that are already extracted, many at a time."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from reap_ray.data.loading.batches import prefetched
 from reap_ray.episodes.sampling import Episodes
-from reap_ray.features.parts import Features
+from reap_ray.features.parts import Features, Part
 from reap_ray.heads.blend import Blend, deciding_images, part_products, weigh_parts
-from reap_ray.heads.fit import Evidence, query_scores
+from reap_ray.heads.fit import Evidence, blend_of, query_scores
+from reap_ray.heads.geometry import unit
 from reap_ray.heads.interface import Head
+from reap_ray.heads.names import spread_of
 
 # Few enough for a batch of episodes to stay in the processor's cache.
 _VALUES_PER_BATCH = 4000 * 384
@@ -19,32 +23,50 @@ _PAIRS_PER_BATCH = 400_000
 _MOST_IMAGES_AS_PRODUCTS = 1500
 _LARGEST_EPISODE_AS_PRODUCTS = 500
 _JITTER = 1e-4
+_Batch = tuple[Evidence, Tensor]
+"""Some episodes, and their queries."""
 
 
 @torch.no_grad()
 def predict_frozen(
-    features: Features, episodes: Episodes, head: Head, transductive: bool
+    features: Features,
+    episodes: Episodes,
+    head: Head,
+    transductive: bool,
+    names: Tensor | None = None,
 ) -> Tensor:
-    """The predicted way of each query, [E, queries]."""
-    images, labels = torch.cat([episodes.support, episodes.query], 1), episodes.support_labels
-    rotates = (
-        features.is_layered and head.geometric and images.shape[1] <= _LARGEST_EPISODE_AS_PRODUCTS
-    )
-    predictions, ways = [], episodes.classes.shape[1]
-    for points in _rotated(features, images, labels) if rotates else _gathered(features, images):
-        known, query = points[:, : len(labels)], points[:, len(labels) :]
-        support = Features.whole(known) if rotates else Features(known, features.parts)
-        evidence = Evidence(support=support, labels=labels, ways=ways)
-        predictions.append(query_scores(evidence, query, head, transductive).max(dim=-1).indices)
-    return torch.cat(predictions)
+    """The predicted way of each query, [E, queries]. `names` are those of the set's classes."""
+    size = episodes.support.shape[1] + episodes.query.shape[1]
+    rotates = features.is_layered and head.geometric and size <= _LARGEST_EPISODE_AS_PRODUCTS
+    batches = (_rotated if rotates else _as_they_are)(features, episodes, names)
+    return torch.cat([query_scores(*each, head, transductive).max(dim=-1)[1] for each in batches])
 
 
 @torch.no_grad()
-def mean_part_weights(features: Features, episodes: Episodes) -> dict[str, float]:
-    labels, parts = episodes.support_labels, features.parts
-    batches = _gathered(features, episodes.support)
-    weights = torch.cat([Blend.fit(support, labels, parts).weights for support in batches])
-    return dict(zip([part.name for part in parts], weights.mean(dim=0).tolist(), strict=True))
+def mean_part_weights(
+    features: Features, episodes: Episodes, names: Tensor | None = None
+) -> dict[str, float]:
+    without_queries = replace(episodes, query=episodes.query[:, :0])
+    blends = (blend_of(each) for each, _ in _as_they_are(features, without_queries, names))
+    weights = torch.cat([blend.weights for blend in blends if blend]).mean(dim=0).tolist()
+    return dict(zip([part.name for part in features.parts], weights, strict=True))
+
+
+def _as_they_are(features: Features, episodes: Episodes, names: Tensor | None) -> Iterator[_Batch]:
+    done = 0
+    for points in _gathered(features, torch.cat([episodes.support, episodes.query], dim=1)):
+        classes, done = episodes.classes[done : done + len(points)], done + len(points)
+        own = None if names is None else names[classes]
+        yield _batch(Features(points, features.parts), episodes, own)
+
+
+def _batch(
+    points: Features, episodes: Episodes, names: Tensor | None, blend: Blend | None = None
+) -> _Batch:
+    labels, ways = episodes.support_labels, episodes.classes.shape[1]
+    support = replace(points, values=points.values[:, : len(labels)])
+    evidence = Evidence(support=support, labels=labels, ways=ways, names=names, blend=blend)
+    return evidence, points.values[:, len(labels) :]
 
 
 def _gathered(features: Features, images: Tensor) -> Iterator[Tensor]:
@@ -59,21 +81,50 @@ def _gathered(features: Features, images: Tensor) -> Iterator[Tensor]:
         yield floats[: batch.numel()].copy_(rows).unflatten(0, batch.shape)
 
 
-def _rotated(features: Features, images: Tensor, labels: Tensor) -> Iterator[Tensor]:
-    """Batches [E, n, n] with the lengths and angles of the features as `fit` would blend them."""
+def _rotated(features: Features, episodes: Episodes, names: Tensor | None) -> Iterator[_Batch]:
+    """In n channels, with the lengths and angles of the features as `fit` would blend them."""
+    images, labels = torch.cat([episodes.support, episodes.query], dim=1), episodes.support_labels
     known, chosen = len(labels), deciding_images(labels)
-    batches = images.split(max(1, _PAIRS_PER_BATCH // images.shape[1] ** 2))
+    size = max(1, _PAIRS_PER_BATCH // images.shape[1] ** 2)
+    finals = None if names is None else unit(features.values[:, features.final_span].float())
     # A large set's products take most of the time. Whole batches to a thread change no result.
-    for products in prefetched(_products(features), batches, threads=2):
+    all_products = prefetched(_products(features), images.split(size), threads=2)
+    for products, batch, classes in zip(
+        all_products, images.split(size), episodes.classes.split(size), strict=True
+    ):
+        spread = None
+        if finals is not None and names is not None:
+            final, own = _along_names(finals[batch], names[classes])
+            spread = spread_of(final[:, :known] @ own.mT)
         weights, variances = weigh_parts(
-            products[:, chosen[:, None], chosen], labels[chosen], features.parts
+            products[:, chosen[:, None], chosen], labels[chosen], features.parts, spread
         )
-        mixed = torch.einsum("eijp,ep->eij", products, weights / variances)
-        rows = mixed[:, :, :known].mean(dim=2, keepdim=True)
-        centre = rows[:, :known].mean(dim=1, keepdim=True)
-        # Centring, like a repeated image, makes the matrix singular.
-        jitter = _JITTER * (mixed.diagonal(dim1=1, dim2=2) + centre[:, 0]) + 1e-12
-        yield torch.linalg.cholesky(mixed - rows - rows.mT + centre + torch.diag_embed(jitter))
+        points = _with_products(torch.einsum("eijp,ep->eij", products, weights / variances), known)
+        if spread is None:
+            yield _batch(Features.whole(points), episodes, None)
+            continue
+        # The final feature is there for the names alone: the blend has its share of it already.
+        values = torch.cat([points, final], dim=-1)
+        parts = Part("blend", points.shape[-1], 1), Part("final feature", final.shape[-1], 0)
+        scale = F.pad(torch.ones_like(points[:, :1]), (0, final.shape[-1]))
+        yield _batch(Features(values, parts), episodes, own, Blend(0 * scale, scale, weights))
+
+
+def _with_products(products: Tensor, known: int) -> Tensor:
+    """Points [E, n, n] that have these inner products, once centred on the first `known`."""
+    rows = products[:, :, :known].mean(dim=2, keepdim=True)
+    centre = rows[:, :known].mean(dim=1, keepdim=True)
+    # Centring, like a repeated image, makes the matrix singular.
+    jitter = _JITTER * (products.diagonal(dim1=1, dim2=2) + centre[:, 0]) + 1e-12
+    return torch.linalg.cholesky(products - rows - rows.mT + centre + torch.diag_embed(jitter))
+
+
+def _along_names(finals: Tensor, names: Tensor) -> tuple[Tensor, Tensor]:
+    """Both in the axes that the names span, and one more that keeps the features' unit length."""
+    axes, coordinates = torch.linalg.qr(names.mT)
+    along = finals @ axes
+    rest = (1 - along.square().sum(dim=-1, keepdim=True)).clamp(min=0).sqrt()
+    return torch.cat([along, rest], dim=-1), F.pad(coordinates.mT, (0, 1))
 
 
 def _products(features: Features) -> Callable[[Tensor], Tensor]:

@@ -45,6 +45,9 @@ class WeightsOnSet:
     path: str
     """Of the data set, as the job gives it."""
     images: ImageSet
+    names: Tensor | None = None
+    """[classes, final width], if they are evidence."""
+    about: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,8 +89,12 @@ def missing_shards(job: Job, wanted: Sequence[WeightsOnSet], device: str) -> lis
 
 def _distinct_scorers(job: Job, wanted: Sequence[WeightsOnSet], device: str) -> list["_Scorer"]:
     # Two entries can coincide, as a target listed under two names does.
-    distinct = {(each.backbone.fingerprint, each.images.fingerprint): each for each in wanted}
+    distinct = {_entries(job, each, device).key: each for each in wanted}
     return [_Scorer(job, each, device) for each in distinct.values()]
+
+
+def _entries(job: Job, wanted: WeightsOnSet, device: str) -> CacheEntries:
+    return CacheEntries(job, wanted.backbone.fingerprint, wanted.images, device, wanted.names)
 
 
 def _fill_cache(job: Job, wanted: Sequence[WeightsOnSet], executor: Executor) -> None:
@@ -116,7 +123,8 @@ class _Scorer:
     def __init__(self, job: Job, wanted: WeightsOnSet, device: str) -> None:
         self._job, self._path = job, wanted.path
         self._backbone, self._images = wanted.backbone, wanted.images
-        self._entries = CacheEntries(job, wanted.backbone.fingerprint, wanted.images, device)
+        self._entries = _entries(job, wanted, device)
+        self._names, self._about = wanted.names, wanted.about
         self._tuned = [setting for setting in job.eval.settings if setting.tunes]
         self._frozen = [setting for setting in job.eval.settings if not setting.tunes]
 
@@ -142,6 +150,7 @@ class _Scorer:
                     rows=rows,
                     spec=spec_of(job, shots),
                     stores=lacking,
+                    names=self._names,
                 )
 
     def score_frozen(self) -> None:
@@ -166,11 +175,12 @@ class _Scorer:
 
     def _weigh_parts(self, shots: int, features: Features) -> None:
         first = self._episodes(shots, range(_EPISODES_FOR_PART_WEIGHTS))
-        write_note(self._entries.part_weights(shots), mean_part_weights(features, first))
+        weights = mean_part_weights(features, first, self._names)
+        write_note(self._entries.part_weights(shots), weights)
 
     def _predict(self, shots: int, setting: Setting, rows: range, features: Features) -> None:
         episodes, head = self._episodes(shots, rows), load_head(self._job.eval)
-        ways = predict_frozen(features, episodes, head, setting.transductive)
+        ways = predict_frozen(features, episodes, head, setting.transductive, self._names)
         self._entries.predictions(shots, setting).write(rows, ways.short())
 
     def _episodes(self, shots: int, rows: range) -> Episodes:
@@ -203,6 +213,8 @@ class _Scorer:
             views=job.eval.views,
             precision=job.eval.precision,
             imbalance=job.eval.imbalance,
+            names=self._names is not None,
+            about=self._about,
             part_weights=shares,
             weights=self._backbone.origin.weights,
             weights_fingerprint=self._backbone.fingerprint,

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 import torch
+from torch import Tensor
 
 from reap_ray.backbones.backbone import Backbone
 from reap_ray.backbones.encoder import Encoder
@@ -116,6 +117,7 @@ class EpisodeShard:
     rows: range
     spec: EpisodeSpec
     stores: dict[Setting, RowStore]
+    names: Tensor | None = None
 
     @property
     def unit(self) -> str:
@@ -130,7 +132,9 @@ class EpisodeShard:
         tuner = FineTuner(encoder, self.images, job, worker.decode_threads)
         batches = (range(start, start + size) for start in self.rows[::size])
         parts = [
-            predict_tuned(tuner, sample_episodes(self.images, self.spec, batch), self.stores)
+            predict_tuned(
+                tuner, sample_episodes(self.images, self.spec, batch), self.stores, self.names
+            )
             for batch in batches
         ]
         for setting, store in self.stores.items():

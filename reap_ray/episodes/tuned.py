@@ -1,6 +1,7 @@
 """Episodes that each tune the featurizer first."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -14,12 +15,14 @@ from reap_ray.heads.registry import load_head
 
 
 def predict_tuned(
-    tuner: FineTuner, episodes: Episodes, settings: Iterable[Setting]
+    tuner: FineTuner, episodes: Episodes, settings: Iterable[Setting], names: Tensor | None = None
 ) -> dict[Setting, Tensor]:
     """Each setting's predicted ways, [E, queries], from one round of tuning."""
     draws = Draws.for_rows(torch.tensor(episodes.indices), tuner.job.seed)
     ways, head = episodes.classes.shape[1], load_head(tuner.job.eval)
     featurizer, evidence = tuner.tune(episodes.support, episodes.support_labels, ways, draws)
+    if names is not None:
+        evidence = replace(evidence, names=names[episodes.classes].to(evidence.support.values))
     query = tuner.features(featurizer, episodes.query).values
     return {
         setting: query_scores(evidence, query, head, setting.transductive).argmax(dim=-1).cpu()

@@ -16,6 +16,12 @@ class Part:
     """Its weight before the support set is seen."""
 
 
+def final_part(parts: Sequence[Part]) -> int:
+    """The place of the backbone's own feature: the last stage's summary, or else the last part."""
+    summaries = [place for place, part in enumerate(parts) if part.name.endswith(" summary")]
+    return summaries[-1] if summaries else len(parts) - 1
+
+
 @dataclass(frozen=True)
 class Features:
     values: Tensor
@@ -34,6 +40,12 @@ class Features:
     @property
     def is_layered(self) -> bool:
         return len(self.parts) > 1
+
+    @property
+    def final_span(self) -> slice:
+        place = final_part(self.parts)
+        start = sum(part.width for part in self.parts[:place])
+        return slice(start, start + self.parts[place].width)
 
     def pieces(self) -> tuple[Tensor, ...]:
         return self.values.split([part.width for part in self.parts], dim=-1)

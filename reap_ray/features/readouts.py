@@ -19,6 +19,8 @@ _ROOT_STEPS = 8
 _CENTRE_SPREAD = 0.25  # of the image's side
 _PRIORS = {"summary": 1.0, "mean": 2.0, "extremes": 4.0, "covariance": 4.0}
 _FINAL_PRIOR = 0.15
+_DEPTH_PRIORS = (1, 2, 3, 4)
+_DEPTH_PRIORS_BY_ATTENTION = (1, 2, 6, 2)  # the last block's patches serve only the pooling head
 
 
 def read_cls(encoder: Readable, pixels: Tensor, registers: Tensor | None) -> Features:
@@ -31,7 +33,8 @@ def read_layers(encoder: Readable, pixels: Tensor, registers: Tensor | None) -> 
     pieces, priors = {}, {}
     with encoder.arithmetic():  # the statistics stay in float32
         stages = encoder.stages(pixels, STAGES, registers)
-    for depth, (summary, patches, name) in enumerate(stages, start=1):
+    depths = _DEPTH_PRIORS_BY_ATTENTION if stages[-1].by_attention else _DEPTH_PRIORS
+    for depth, (summary, patches, name, _) in zip(depths, stages, strict=False):
         shares = _centre_weights(patches.shape[1]).to(patches, non_blocking=True)
         mean = shares @ patches
         statistics = {

@@ -16,7 +16,7 @@ from reap_ray.common.errors import DamagedFileError, ReapError
 from reap_ray.common.guard import OwnFiles
 from reap_ray.common.location import Location
 
-VERSION = 2
+VERSION = 3
 """Part of every key. Raise it when a change to the code changes what would be stored."""
 
 

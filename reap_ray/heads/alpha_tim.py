@@ -18,6 +18,7 @@ class AlphaTim(LinearHead):
     """Without unlabelled images it is the nearest class mean."""
 
     needs_unlabelled = True
+    name_scale = 2.0
 
     alpha: Annotated[float, Field(gt=1)] | Auto = "auto"
     """Higher tolerates more uneven classes. Auto: 2 at one shot, else 7."""

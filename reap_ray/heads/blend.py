@@ -7,12 +7,14 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from reap_ray.features.parts import Part
+from reap_ray.features.parts import Part, final_part
 from reap_ray.heads.geometry import balancing_weights
 
 _STEPS, _RATE = 6, 0.3
 _PULL_TO_PRIOR = 0.1
 _PENALTY = 0.1
+_ONE_SHOT_POWER = 1.5
+_TELLING_SPREAD = 2.0  # logits
 _MOST_IMAGES = 256
 _MOST_CLASSES = 32
 _LEAST_VARIANCE = 1e-8
@@ -25,10 +27,12 @@ class Blend:
     weights: Tensor  # [E, parts]: each part's share of the support's variance
 
     @classmethod
-    def fit(cls, support: Tensor, labels: Tensor, parts: Sequence[Part]) -> "Blend":
+    def fit(
+        cls, support: Tensor, labels: Tensor, parts: Sequence[Part], spread: Tensor | None = None
+    ) -> "Blend":
         centre, chosen = support.mean(dim=1, keepdim=True), deciding_images(labels)
         products = part_products(support[:, chosen] - centre, parts)
-        weights, variances = weigh_parts(products, labels[chosen], parts)
+        weights, variances = weigh_parts(products, labels[chosen], parts, spread)
         widths = torch.tensor([part.width for part in parts], device=support.device)
         scale = (weights / variances).sqrt().repeat_interleave(widths, dim=1)
         return cls(centre, scale[:, None], weights)
@@ -54,15 +58,24 @@ def deciding_images(labels: Tensor) -> Tensor:
     return torch.cat([each[:: -(-len(each) // share)] for each in members])
 
 
-def weigh_parts(products: Tensor, labels: Tensor, parts: Sequence[Part]) -> tuple[Tensor, Tensor]:
-    """Each part's weight and variance, both [E, parts], from the support's `part_products`."""
+def weigh_parts(
+    products: Tensor, labels: Tensor, parts: Sequence[Part], spread: Tensor | None = None
+) -> tuple[Tensor, Tensor]:
+    """Each part's weight and variance, both [E, parts], from the support's `part_products`.
+
+    `spread` [E] is how far the class names, if there are any, tell the support apart.
+    """
     rows = products.mean(dim=2, keepdim=True)
     centred = products - rows - rows.transpose(1, 2) + rows.mean(dim=1, keepdim=True)
     variances = centred.diagonal(dim1=1, dim2=2).mean(dim=-1).clamp(min=_LEAST_VARIANCE)
-    # A part in which the images hardly differ says little. This alone adapts to one shot.
+    # A part in which the images hardly differ says little.
     logits = (products.new_tensor([part.prior for part in parts]) * variances.sqrt()).log()
     if labels.bincount().max() > 1:
         logits = logits + _leave_one_out_shift(centred / variances[:, None, None], labels, logits)
+    else:  # nothing can be held out
+        logits = logits + _ONE_SHOT_POWER * variances.log()
+        if spread is not None:  # images that words tell apart differ in what they show
+            logits[:, final_part(parts)] += (spread / _TELLING_SPREAD).pow(4).log1p()
     return logits.softmax(dim=-1), variances
 
 

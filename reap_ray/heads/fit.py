@@ -1,6 +1,8 @@
 """From evidence to a classifier, for many episodes at once. A saved classifier is one episode."""
 
+from collections import defaultdict
 from dataclasses import dataclass, replace
+from typing import cast
 
 import torch
 from torch import Tensor
@@ -9,7 +11,9 @@ from reap_ray.common.errors import InputError
 from reap_ray.features.parts import Features, Part
 from reap_ray.heads.blend import Blend
 from reap_ray.heads.interface import FittedHead, Head
+from reap_ray.heads.names import Imageless, NameLogits, spread_of, trusted
 from reap_ray.heads.prototypes import NearestMean, Prototypes
+from reap_ray.heads.ridge import Ridge
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,6 +25,8 @@ class Evidence:
     ways: int
     unlabelled: Tensor | None = None
     """[E, m, width]: a pool or, in a transductive setting, the queries."""
+    names: Tensor | None = None
+    """[E, ways, final width]: the classes' text embeddings. Then a class may have no images."""
     blend: Blend | None = None
     """Chosen before fine-tuning. A new one would favour the parts that learned the support."""
     prototypes: Prototypes | None = None
@@ -30,9 +36,15 @@ class Evidence:
 @dataclass(frozen=True)
 class Fitted:
     blend: Blend | None
-    head: FittedHead
+    head: FittedHead | None
+    """Of the classes that have images, if two or more do."""
+    names: NameLogits | None = None
+    """Added to the head's logits."""
+    imageless: Imageless | None = None
     parts: tuple[Part, ...] = ()
-    """Those that were blended. They are not stored."""
+    """Those that were blended. They are not stored, and nor is the trust."""
+    trust: Tensor | None = None
+    """[E]: in the names."""
 
     def embeddings(self, features: Tensor) -> Tensor:
         """[E, n, width], as the head sees them."""
@@ -40,7 +52,10 @@ class Fitted:
 
     def logits(self, features: Tensor) -> Tensor:
         """[E, n, width] to [E, n, ways]."""
-        return self.head.logits(self.embeddings(features))
+        logits = self.head.logits(self.embeddings(features)) if self.head else None
+        if self.names:
+            logits = self.names(features) + cast(Tensor, logits)
+        return self.imageless.logits(features, logits) if self.imageless else cast(Tensor, logits)
 
     def part_weights(self) -> dict[str, float] | None:
         """Each part's share of the blend, in the first episode."""
@@ -50,33 +65,69 @@ class Fitted:
         return {part.name: share for part, share in zip(self.parts, shares, strict=True)}
 
     def tensors(self) -> dict[str, Tensor]:
-        blend = vars(self.blend) if self.blend else {}
-        return self.head.tensors() | {f"blend.{name}": each for name, each in blend.items()}
+        beside = {
+            "blend": vars(self.blend) if self.blend else {},
+            "names": self.names.tensors() if self.names else {},
+            "imageless": self.imageless.tensors() if self.imageless else {},
+        }
+        return (self.head.tensors() if self.head else {}) | {
+            f"{part}.{name}": each for part, own in beside.items() for name, each in own.items()
+        }
 
     @classmethod
     def restore(cls, head: Head, tensors: dict[str, Tensor]) -> "Fitted":
-        own = {name: each for name, each in tensors.items() if not name.startswith("blend.")}
-        blend = {name.removeprefix("blend."): tensors[name] for name in tensors.keys() - own}
-        return cls(Blend(**blend) if blend else None, head.restore(own))
+        by_part = defaultdict[str, dict[str, Tensor]](dict)
+        for key, tensor in tensors.items():
+            part, _, name = key.rpartition(".")
+            by_part[part][name] = tensor
+        return cls(
+            Blend(**own) if (own := by_part["blend"]) else None,
+            head.restore(own) if (own := by_part[""]) else None,
+            NameLogits.restore(own) if (own := by_part["names"]) else None,
+            Imageless.restore(own) if (own := by_part["imageless"]) else None,
+        )
 
 
 def fit(evidence: Evidence, head: Head) -> Fitted:
-    """Blend the parts of a layered feature, and fit the head to the result."""
-    support, labels, unlabelled = evidence.support.values, evidence.labels, evidence.unlabelled
+    """Blend the parts of a layered feature, weigh the names, and fit the head to the rest."""
+    if evidence.names is not None and len(evidence.labels.unique()) < evidence.ways:
+        return _with_imageless(evidence, evidence.names, head)
+    points, labels, unlabelled = evidence.support.values, evidence.labels, evidence.unlabelled
     if blend := blend_of(evidence):
-        support, unlabelled = blend(support), None if unlabelled is None else blend(unlabelled)
-    elif evidence.prototypes and isinstance(head, NearestMean):
-        return Fitted(None, head.refit(evidence.prototypes, support, labels, unlabelled))
-    return Fitted(
-        blend, head.fit(support, labels, evidence.ways, unlabelled), evidence.support.parts
-    )
+        points, unlabelled = blend(points), None if unlabelled is None else blend(unlabelled)
+    names = trust = None
+    if evidence.names is not None:
+        names, trust = trusted(evidence.support, points, labels, evidence.names, head.name_scale)
+
+    fitted: FittedHead
+    if names and isinstance(head, Ridge):
+        seen = (evidence.support.values, evidence.unlabelled)
+        given = torch.cat([names(each) for each in seen if each is not None], dim=1)
+        fitted = head.fit(points, labels, evidence.ways, unlabelled, given)
+    elif evidence.prototypes and not blend and isinstance(head, NearestMean):
+        fitted = head.refit(evidence.prototypes, points, labels, unlabelled)
+    else:
+        fitted = head.fit(points, labels, evidence.ways, unlabelled)
+    return Fitted(blend, fitted, names, parts=evidence.support.parts, trust=trust)
+
+
+def _with_imageless(evidence: Evidence, names: Tensor, head: Head) -> Fitted:
+    imageless = Imageless.fit(evidence.support, evidence.labels, names)
+    known, labels = evidence.labels.unique(return_inverse=True)
+    if len(known) < 2:
+        return Fitted(None, None, imageless=imageless)
+    others = replace(evidence, labels=labels, ways=len(known), names=names[:, known])
+    return replace(fit(others, head), imageless=imageless)
 
 
 def blend_of(evidence: Evidence) -> Blend | None:
-    support = evidence.support
+    support, names = evidence.support, evidence.names
     if evidence.blend:
         return replace(evidence.blend, centre=support.values.mean(dim=1, keepdim=True))
-    return Blend.fit(support.values, evidence.labels, support.parts) if support.is_layered else None
+    if not support.is_layered:
+        return None
+    spread = None if names is None else spread_of(NameLogits.of(support, names)(support.values))
+    return Blend.fit(support.values, evidence.labels, support.parts, spread)
 
 
 @torch.enable_grad()  # a researcher's head may use autograd, whatever the caller's mode

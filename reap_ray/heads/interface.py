@@ -33,6 +33,8 @@ class Head(Section, ABC):
     """Whether only lengths and angles matter, so that wide features may be rotated into fewer."""
     needs_unlabelled: ClassVar[bool] = False
     """Whether its idea lies in unlabelled images, so that it is a plainer head without them."""
+    name_scale: ClassVar[float] = 0.0
+    """The size of its logits beside ridge's, by which names are added to them. 0: it takes none."""
 
     @abstractmethod
     def fit(

@@ -16,6 +16,7 @@ class LaplacianShot(LinearHead):
     """Without unlabelled images it is the nearest class mean."""
 
     needs_unlabelled = True
+    name_scale = 0.25
 
     neighbours: PositiveInt = 2
     """Of each query, not counting itself."""

@@ -12,6 +12,8 @@ from reap_ray.heads.linear import Linear, LinearHead
 class Logistic(LinearHead):
     """Unlabelled images only move its centre."""
 
+    name_scale = 0.35
+
     penalty: PositiveFloat = 0.03
     """1 / C in scikit-learn's terms."""
     steps: PositiveInt = 200

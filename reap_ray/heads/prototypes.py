@@ -52,6 +52,7 @@ class NearestMean(Head):
     """With unlabelled images it centres on them, and confident ones may join the means."""
 
     geometric = True
+    name_scale = 1.5
     centred: ClassVar[bool]
     _refine_rounds: int | Auto = PrivateAttr(0)
 

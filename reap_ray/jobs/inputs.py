@@ -1,6 +1,6 @@
 """A job's data and weights, opened once on the driver and checked against the job."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import torch
@@ -19,8 +19,11 @@ from reap_ray.data.store.shard_cache import ShardCache
 from reap_ray.episodes.cache_entries import cache_of
 from reap_ray.episodes.checks import check_target_stage
 from reap_ray.episodes.sampling import spec_of
+from reap_ray.episodes.scoring import WeightsOnSet
 from reap_ray.episodes.shards import Executor
+from reap_ray.features.names import as_published
 from reap_ray.jobs.mixing import divided_by_class, find_start, mixed
+from reap_ray.jobs.naming import Naming, wants_names
 from reap_ray.jobs.predict.inputs import PredictInputs
 from reap_ray.methods import check_backbone
 from reap_ray.migrations.runs import upgraded_names
@@ -56,13 +59,19 @@ class Inputs:
     """What `backbone.average` mixes into the trained weights."""
     prediction: PredictInputs | None = None
     """All that a `predict` job has."""
+    naming: Naming | None = None
 
     @property
     def backbone(self) -> Backbone:
         return next(iter(self.backbones.values()))
 
     def averaged(self, trained: Backbone, job: Job, executor: Executor) -> Backbone:
-        return mixed(job, trained, self.start, self.sets, executor) if self.start else trained
+        return mixed(job, trained, self.start, self.on_set, executor) if self.start else trained
+
+    def on_set(self, backbone: Backbone, path: str) -> WeightsOnSet:
+        """With the set's class names, if the job uses them and they suit these weights."""
+        wanted = WeightsOnSet(backbone=backbone, path=path, images=self.sets[path])
+        return self.naming.added_to(wanted) if self.naming else wanted
 
     def steps_per_epoch(self, job: Job) -> int:
         source, size = self.sets[job.training_set], self.backbone.architecture.image_size
@@ -93,6 +102,7 @@ class InputLoader:
     """What the run that is resumed read, by path."""
     _sets: dict[tuple[str, ...], ImageSet] = field(default_factory=dict)
     _backbones: dict[BackboneConfig, Backbone] = field(default_factory=dict)
+    _published: dict[str, Backbone] = field(default_factory=dict)
     _warned: set[str] = field(default_factory=set)
 
     def load(self, job: Job, scores_val: bool = False) -> Inputs:
@@ -118,6 +128,10 @@ class InputLoader:
         else:
             for warning in check_target_stage(job, inputs.backbone):
                 self._warn(warning)
+        if wants_names(job, given := inputs.backbone, self._warn):
+            if given.fingerprint not in self._published:
+                self._published[given.fingerprint] = as_published(given)
+            return replace(inputs, naming=Naming.of(job, self._published[given.fingerprint], sets))
         return inputs
 
     def _images(self, path: str, job: Job) -> ImageSet:

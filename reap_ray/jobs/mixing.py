@@ -62,7 +62,11 @@ def find_start(trained: Backbone, load: Callable[[BackboneConfig], Backbone]) ->
 
 
 def mixed(
-    job: Job, trained: Backbone, start: Backbone, sets: dict[str, ImageSet], executor: Executor
+    job: Job,
+    trained: Backbone,
+    start: Backbone,
+    on_set: Callable[[Backbone, str], WeightsOnSet],
+    executor: Executor,
 ) -> Backbone:
     """At the job's share, or at whichever of its shares is best on `data.val`."""
     shares = job.backbone.shares
@@ -73,8 +77,7 @@ def mixed(
 
     def episodes_of(share: float) -> list[Term]:
         backbone, paths = averaged(trained, start, share), job.val_sets
-        wanted = [WeightsOnSet(backbone=backbone, path=path, images=sets[path]) for path in paths]
-        outcomes = score(validation, wanted, executor)
+        outcomes = score(validation, [on_set(backbone, path) for path in paths], executor)
         return [Term(1 / len(paths), each.row.target, each.accuracies) for (each,) in outcomes]
 
     objectives = {share: Objective((tuple(episodes_of(share)),)) for share in shares}

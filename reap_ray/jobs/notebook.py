@@ -10,7 +10,7 @@ from reap_ray.common.devices import local_device
 from reap_ray.config.loading import with_values
 from reap_ray.config.schema import Job
 from reap_ray.episodes.checks import check_head
-from reap_ray.episodes.scoring import WeightsOnSet, score
+from reap_ray.episodes.scoring import score
 from reap_ray.episodes.shards import InProcess
 from reap_ray.jobs.inputs import InputLoader
 from reap_ray.runs.cleaning import trim_storage
@@ -39,10 +39,7 @@ def evaluate(
     check_head(job)
     executor, inputs = InProcess(local_device(job.scaling.device).type), InputLoader().load(job)
     backbone = inputs.averaged(inputs.backbone, job, executor)
-    wanted = [
-        WeightsOnSet(backbone=backbone, path=path, images=inputs.sets[path])
-        for path in job.eval.targets
-    ]
+    wanted = [inputs.on_set(backbone, path) for path in job.eval.targets]
     marked = job.selected_on_target or inputs.backbone.origin.selected_on_target
     rows = [
         outcome.row.updated(selected_on_target=marked).model_dump(

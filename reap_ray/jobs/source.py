@@ -79,7 +79,7 @@ class SourceRun:
             sections["initial"] = start, job.eval.targets
             sections["initial_validation"] = start, val_paths
         return [
-            (section, WeightsOnSet(backbone=backbone, path=path, images=self.inputs.sets[path]))
+            (section, self.inputs.on_set(backbone, path))
             for section, (backbone, paths) in sections.items()
             for path in paths
         ]

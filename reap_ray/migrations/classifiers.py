@@ -1,4 +1,4 @@
-"""Classifiers of formats 1 to 3."""
+"""Classifiers of formats 1 to 4."""
 
 from typing import Any
 
@@ -23,6 +23,7 @@ def upgraded_details(details: dict[str, Any]) -> dict[str, Any]:
         "views": "centre",
         "precision": "float32",
         "part_weights": None,
+        "names": None,
         "groups": details["images"],
         "unlabelled": 0,
         "calibrated": False,
@@ -35,4 +36,4 @@ def upgraded_head(tensors: dict[str, Any]) -> dict[str, Any]:
 
 
 def upgraded_support(header: dict[str, Any]) -> dict[str, Any]:
-    return {"ties": {}, "folders": {}} | header
+    return {"ties": {}, "folders": {}, "imageless": [], "names": []} | header

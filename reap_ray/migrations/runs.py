@@ -36,6 +36,14 @@ def upgraded_description(stored: dict[str, Any]) -> dict[str, Any]:
     return stored
 
 
+def upgraded_job(stored: Any) -> Any:
+    """job.yaml, which spells out every key. Without `eval.names`, no names were used."""
+    match stored:
+        case {"eval": dict(keys)}:
+            return stored | {"eval": {"names": "off"} | keys}
+    return stored
+
+
 def upgraded_names(
     recorded: dict[str, str],
     scored: Iterable[tuple[str, list[str]]],

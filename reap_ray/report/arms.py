@@ -12,7 +12,7 @@ from reap_ray.common.errors import DamagedFileError, InputError
 from reap_ray.common.keys import content_key
 from reap_ray.common.location import Location
 from reap_ray.common.progress import log
-from reap_ray.config.identity import recipe_of
+from reap_ray.config.identity import NAME_KEYS, recipe_of
 from reap_ray.config.settings import Setting
 from reap_ray.runs.data_summary import DataSummary
 from reap_ray.runs.folder import RunFolder
@@ -141,7 +141,10 @@ def _add_sweep(arms: dict[str, Arm], run: RunFolder, prefix: str) -> None:
 
 def _add_run(arms: dict[str, Arm], run: RunFolder, name: str) -> Arm:
     job, described, results = run.read_job(), run.description, run.results
-    recipe = {k: v for k, v in recipe_of(job).items() if k not in ("seed", "episode_seed")}
+    idle = () if any(row.names for row in results.all_rows()) else NAME_KEYS
+    recipe = {k: v for k, v in recipe_of(job).items() if k not in ("seed", "episode_seed", *idle)}
+    if not idle:  # which the default leaves unsaid
+        recipe["eval.names"] = job.eval.names
     data = {path: summary.fingerprint for path, summary in described.data.items()}
     key = content_key(recipe, described.weights, data, described.point)
     if key not in arms:

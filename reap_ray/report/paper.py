@@ -68,6 +68,9 @@ def published_rows(
     arms: list[Arm], targets: list[str], shots: int, setting: Setting
 ) -> list[tuple[str, list[float | None]]]:
     """The paper's rows over `targets`, where some arm matches its backbone, data and protocol."""
+    cells = (cell for arm in arms for cell in arm.cells_at(shots, setting))
+    if any(row.names for cell in cells for row in cell.rows):  # that is another task
+        return []
     matching: dict[str, dict[str, int]] = {}
     for arm in arms:
         backbone = comparable_backbone(arm)

@@ -75,13 +75,14 @@ def _axes(arms: list[Arm]) -> tuple[list[str], list[tuple[int, Setting]], list[s
 def _scoring(row: ResultRow) -> str:
     views = [] if row.views == "centre" else [f"{row.views} views"]
     queries = [] if row.imbalance is None else [f"Dirichlet({row.imbalance:g}) queries"]
-    return ", ".join([row.readout, *views, row.head, *queries])
+    return ", ".join([row.readout, *views, row.head, *["class names"] * row.names, *queries])
 
 
 def _name(arm: Arm, shots: int, setting: Setting, arms: list[Arm]) -> str:
     """Unless every arm is scored as in the paper, each name says how its own row was."""
     everywhere = {_scoring(cell.rows[0]) for each in arms for cell in each.cells.values()}
-    own = _scoring(arm.cells_at(shots, setting)[0].rows[0])
+    rows = [row for cell in arm.cells_at(shots, setting) for row in cell.rows]
+    own = _scoring(max(rows, key=lambda row: row.names))
     return arm.title if everywhere == {_AS_IN_THE_PAPER} else f"{arm.title} [{own}]"
 
 

@@ -19,7 +19,7 @@ from reap_ray.config.loading import describe_invalid, validate_job
 from reap_ray.config.recipe import job_text
 from reap_ray.config.schema import Job
 from reap_ray.config.yaml_text import parse_yaml
-from reap_ray.migrations.runs import upgraded_description
+from reap_ray.migrations.runs import upgraded_description, upgraded_job
 from reap_ray.runs.auto_precision import AutoPrecision
 from reap_ray.runs.description import Description
 from reap_ray.runs.results import Results
@@ -121,7 +121,7 @@ class RunFolder:
             self.read("status")  # a newer format is a better message than an unknown key
         try:
             values = parse_yaml(file.read_bytes().decode(), str(file))
-            job = validate_job(values)
+            job = validate_job(upgraded_job(values))
         except (InputError, UnicodeDecodeError) as error:
             raise DamagedFileError(file, str(error).rstrip("."), _REBUILD) from None
         if "analyze" not in values:  # the last section that `write_job` writes

@@ -12,6 +12,8 @@ class Origin(Record):
     weights: str
     keeps_image_size: bool = False
     """Whether loading them leaves their size alone, unless the job sets one."""
+    text_tower: str | None = None
+    """The Hugging Face id or the folder with the text tower that they were published with."""
     started_from: str | None = None
     start_fingerprint: str | None = None
     start_share: float | None = None

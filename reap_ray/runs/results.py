@@ -23,6 +23,10 @@ class ResultRow(Record):
     """Of the backbone as it extracted the features."""
     imbalance: float | None = None
     """The Dirichlet parameter of the queries' class shares. None: they are even."""
+    names: bool = False
+    """Whether the class names were evidence too."""
+    about: str | None = None
+    """The phrase that they were read in, unless it was a general one."""
     part_weights: dict[str, float] | None = None
     """Of a layered readout, frozen: what the first 50 episodes' supports chose, on average."""
     weights: str

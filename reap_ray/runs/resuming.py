@@ -16,9 +16,9 @@ from reap_ray.runs.folder import RunFolder
 from reap_ray.runs.provenance import code_hash, describe_code, package_versions
 
 
-def require_same_recipe(job: Job, run: RunFolder) -> None:
+def require_same_recipe(job: Job, run: RunFolder, has_text_tower: bool = False) -> None:
     stored = run.read_job()
-    differences = recipe_differences(recipe_of(stored), recipe_of(job))
+    differences = recipe_differences(recipe_of(stored), recipe_of(job), has_text_tower)
     if len(differences) == 1 and differences[0].startswith("train.schedule_epochs"):
         raise InputError(
             f"The cosine schedule of {run} ends at epoch {stored.train.horizon}. To go on at its "

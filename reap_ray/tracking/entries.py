@@ -72,6 +72,12 @@ def precision_tags(described: Description) -> dict[str, str]:
     return {f"reap.auto_precision.{work}": precision for work, precision in meanings.items()}
 
 
+def result_tags(run: RunFolder) -> dict[str, str]:
+    """`eval.names=auto` does not say whether there was a text tower to read them."""
+    rows = run.results.results
+    return {"reap.names_used": as_text(any(row.names for row in rows))} if rows else {}
+
+
 def final_metrics(run: RunFolder) -> dict[str, float]:
     results = run.results
     objective = ("objective", "objective_ci95", "objective_gain", "objective_gain_ci95")

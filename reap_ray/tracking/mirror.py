@@ -202,6 +202,7 @@ def _log_results(client: MlflowClient, tracked: Run, run: RunFolder) -> None:
             if key.startswith("winner."):
                 client.delete_tag(run_id, key)
         _set_tags(client, run_id, winner)
+    _set_tags(client, run_id, entries.result_tags(run))
     metrics = []
     for key, value in final.items():
         if logged.get(key) != value:  # it is new, was a placeholder, or the run has grown since

@@ -71,6 +71,7 @@ def _log(data: Path, details: Details, store: Store, experiment: str, name: str)
         warnings.filterwarnings("ignore", ".*An input example was not provided")
         params = ("weights", "setting", "head", "readout", "views")
         mlflow.log_params({key: value for key, value in details.items() if key in params})
+        mlflow.set_tag("reap.names_used", "true" if details["names"] else "false")
         if details["held_out"]:
             mlflow.log_metric("held_out_accuracy", details["held_out"]["accuracy"])
         logged = mlflow.pyfunc.log_model(

@@ -3,19 +3,29 @@
 import argparse
 import io
 import re
-from collections.abc import Mapping
-from contextlib import AbstractContextManager
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, suppress
 from typing import Any
 
 import numpy as np
 import torch
-from huggingface_hub import errors, hf_hub_download, is_offline_mode, try_to_load_from_cache
+from huggingface_hub import (
+    constants,
+    errors,
+    get_hf_file_metadata,
+    hf_hub_download,
+    hf_hub_url,
+    is_offline_mode,
+    try_to_load_from_cache,
+)
 
 from reap_ray.backbones.tensor_files import unpack_tensors
 from reap_ray.common.errors import InputError
 from reap_ray.common.hub import explain_hub_errors, http_status
-from reap_ray.common.location import Location
+from reap_ray.common.location import Location, is_uri
+from reap_ray.common.progress import log
 
+_FILE_SUFFIXES = (".pth", ".pt", ".bin", ".safetensors", ".tar", ".ckpt")
 _INDEX = ".index.json"
 OPEN_CLIP_CONFIG = "open_clip_config.json"
 OPEN_CLIP_WEIGHTS = ("open_clip_model.safetensors", "open_clip_pytorch_model.bin")
@@ -94,11 +104,24 @@ def getting_weights(name: str) -> AbstractContextManager[None]:
     )
 
 
+def looks_like_a_path(name: str) -> bool:
+    return is_uri(name) or name.startswith(("/", ".", "~")) or name.endswith(_FILE_SUFFIXES)
+
+
+def is_hub_id(name: str) -> bool:
+    return "/" in name and not looks_like_a_path(name)
+
+
+def _repository_and_revision(name: str) -> tuple[str, str | None]:
+    repository, _, revision = re.sub(r"^hf[-_]hub:", "", name).partition("@")
+    return repository, revision or None
+
+
 def download(name: str) -> Location:
     """`owner/model[@revision]` as a folder in the hub's cache. Mirrors may not list files."""
-    repository, _, revision = re.sub(r"^hf[-_]hub:", "", name).partition("@")
+    repository, revision = _repository_and_revision(name)
     with getting_weights(name):
-        weights = _fetch_first(repository, _ON_THE_HUB, revision or None)
+        weights = _fetch_first(repository, _ON_THE_HUB, revision)
         if weights is None:
             raise InputError(
                 f"The weights '{name}' were not found: the hub has no {', '.join(_ON_THE_HUB)} "
@@ -106,7 +129,7 @@ def download(name: str) -> Location:
             )
         commit = weights.parent.name
         for shard in _shard_names(weights) if is_sharded(weights) else []:
-            hf_hub_download(repository, shard, revision=commit)
+            _announced_download(repository, shard, commit)
         config = _fetch_optional(repository, "config.json", commit)
         stated = config.read_json() if config else {}
         if "model_type" in stated:
@@ -116,11 +139,19 @@ def download(name: str) -> Location:
     return weights.parent
 
 
+def download_beside(name: str, folder: Location, *choices: Sequence[str]) -> None:
+    """Into the `folder` of `download`: of each choice, the first file that the hub has, if any."""
+    repository, _ = _repository_and_revision(name)
+    with explain_hub_errors(f"the text tower of '{name}'", "You can also set eval.names=off."):
+        for files in choices:
+            any(_fetch_optional(repository, file, folder.name) for file in files)
+
+
 def _fetch_first(repository: str, files: tuple[str, ...], revision: str | None) -> Location | None:
     """None if the hub has none of them."""
     for file in files:
         try:
-            return Location.of(str(hf_hub_download(repository, file, revision=revision)))
+            return Location.of(_announced_download(repository, file, revision))
         except errors.RemoteEntryNotFoundError:
             continue
         except errors.LocalEntryNotFoundError as error:
@@ -132,6 +163,18 @@ def _fetch_first(repository: str, files: tuple[str, ...], revision: str | None) 
                     return Location.of(cached)
             raise
     return None
+
+
+def _announced_download(repository: str, file: str, revision: str | None) -> str:
+    is_new = try_to_load_from_cache(repository, file, revision=revision) is None
+    if is_new and file.endswith((".safetensors", ".bin")):
+        with suppress(Exception):  # the download meets the same failure, and explains it
+            size = get_hf_file_metadata(hf_hub_url(repository, file, revision=revision)).size
+            log.info(
+                f"Downloading {repository} ({size / 1e6 if size else 0:,.0f} MB) from Hugging Face "
+                f"into {constants.HF_HUB_CACHE}, once"
+            )
+    return str(hf_hub_download(repository, file, revision=revision))
 
 
 def _fetch_optional(repository: str, file: str, commit: str) -> Location | None:

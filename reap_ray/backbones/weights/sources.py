@@ -9,29 +9,30 @@ import timm
 from reap_ray.backbones.backbone import FORMAT, Backbone
 from reap_ray.backbones.encoder import Encoder
 from reap_ray.backbones.families import FAMILIES
-from reap_ray.backbones.weights.configs import open_clip_facts, transformers_facts
-from reap_ray.backbones.weights.siglip_shapes import build_siglip, is_siglip
 from reap_ray.backbones.tensor_files import unpack_tensors
+from reap_ray.backbones.weights.configs import open_clip_facts, transformers_facts
 from reap_ray.backbones.weights.files import (
     OPEN_CLIP_CONFIG,
     OPEN_CLIP_WEIGHTS,
     download,
     getting_weights,
+    is_hub_id,
     is_sharded,
+    looks_like_a_path,
     read_checkpoint,
     weights_in,
 )
 from reap_ray.backbones.weights.naming import to_timm_names
 from reap_ray.backbones.weights.plain_vit_shapes import build_backbone
+from reap_ray.backbones.weights.siglip_shapes import build_siglip, is_siglip
+from reap_ray.backbones.weights.text_files import library_of
 from reap_ray.backbones.weights.timm_loading import Template, check_timm_name
 from reap_ray.common.errors import InputError, check_format
-from reap_ray.common.location import Location, is_uri
+from reap_ray.common.location import Location
 from reap_ray.common.text import redact
 from reap_ray.config.source_stage import BackboneConfig
 from reap_ray.migrations.backbones import upgraded_architecture
 from reap_ray.runs.origin import Origin
-
-_FILE_SUFFIXES = (".pth", ".pt", ".bin", ".safetensors", ".tar", ".ckpt")
 
 
 def load_encoder(
@@ -56,12 +57,16 @@ def load_backbone(config: BackboneConfig) -> Backbone:
     location = Location.of(name)
     if location.is_folder():
         backbone = _from_folder(location, known, template)
+        if library_of(location, on_the_hub=False):
+            backbone = _with_text_tower(backbone, str(location))
     elif location.exists():
         backbone = _from_file(location, known, template)
-    elif is_uri(name) or name.startswith(("/", ".", "~")) or name.endswith(_FILE_SUFFIXES):
+    elif looks_like_a_path(name):
         raise InputError(f"The weights {location} do not exist. Check backbone.weights.")
-    elif "/" in name:
-        backbone = _from_folder(download(name), known, template)
+    elif is_hub_id(name):
+        backbone = _from_folder(folder := download(name), known, template)
+        if library_of(folder, on_the_hub=True):
+            backbone = _with_text_tower(backbone, name)
     else:
         check_timm_name(name)
         with getting_weights(name):
@@ -72,6 +77,10 @@ def load_backbone(config: BackboneConfig) -> Backbone:
     size = shape.image_size if backbone.origin.keeps_image_size else shape.usual_image_size
     origin = backbone.origin.updated(weights=redact(name), keeps_image_size=True)
     return replace(backbone.resized(config.image_size or size), origin=origin)
+
+
+def _with_text_tower(backbone: Backbone, name: str) -> Backbone:
+    return replace(backbone, origin=backbone.origin.updated(text_tower=name))
 
 
 def read_backbone(file: Location) -> Backbone:

@@ -1,46 +1,53 @@
 """From a folder of a few labelled images to a Classifier."""
 
+import csv
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import torch
-from torch import Tensor
-
 from reap_ray.backbones.backbone import Backbone
 from reap_ray.backbones.encoder import Encoder
 from reap_ray.backbones.weights.sources import load_backbone
-from reap_ray.classifier.building.adding import job_of, load_earlier, require_news, start_of
+from reap_ray.classifier.building.adding import (
+    job_of,
+    load_earlier,
+    report_known_images,
+    require_news,
+    start_of,
+)
 from reap_ray.classifier.building.candidates import best_of
+from reap_ray.classifier.building.extracting import with_features
 from reap_ray.classifier.building.fitting import Start, build
-from reap_ray.classifier.building.gathering import gather
+from reap_ray.classifier.building.gathering import gather, with_classes
+from reap_ray.classifier.building.naming import read_names, text_tower_of
 from reap_ray.classifier.building.pool import find_pool, open_pool
 from reap_ray.classifier.building.recipe import adaptation_job
 from reap_ray.classifier.classifier import Classifier
 from reap_ray.classifier.description import FILE
+from reap_ray.classifier.details import Names
 from reap_ray.classifier.judging.folds import Folds
 from reap_ray.classifier.labelled import open_as_before
-from reap_ray.classifier.support import Pool, Support, keys_of
+from reap_ray.classifier.support import Support
 from reap_ray.common.devices import local_device
-from reap_ray.common.errors import InputError
+from reap_ray.common.errors import InputError, name_some
 from reap_ray.common.guard import OutputFolder
-from reap_ray.common.location import Location, user_cache
-from reap_ray.common.progress import log
+from reap_ray.common.location import user_cache
 from reap_ray.config.loading import with_values
 from reap_ray.config.schema import Job
+from reap_ray.data.descriptions import read_descriptions
 from reap_ray.data.image_set import ImageSet
 from reap_ray.data.opening import Opener
-from reap_ray.features.featurize import featurize
 from reap_ray.features.featurizer import Featurizer
 from reap_ray.runs.auto_precision import settled_here
 from reap_ray.runs.cleaning import trim_features
+from reap_ray.runs.data_summary import NEW_MAPPING
 
 Place = str | os.PathLike[str]
 
 
 def adapt(
-    support: Place,
+    support: Place | None = None,
     weights: Place | Sequence[Place] = (),
     *,
     finetune: bool = False,
@@ -48,8 +55,14 @@ def adapt(
     settings: Mapping[str, Any] | None = None,
     unlabelled: Place | Sequence[Place] = (),
     add_to: Place | Classifier | None = None,
+    classes: Sequence[str] = (),
+    about: str | None = None,
+    describe: Place | Mapping[str, str] | None = None,
 ) -> Classifier:
-    """Build a classifier from the labelled images at `support`.
+    """Build a classifier from the labelled images at `support`, the names of `classes`, or both.
+
+    With no `weights` it downloads the most accurate ones, which also read the class names. `about`
+    is a phrase with `{}` for a name, and `describe` gives classes other words than their names.
 
     `settings` takes job keys, such as `{"backbone.image_size": 112}`. Of several `weights`, the
     best on held-out images is kept. `add_to` takes the place of `weights`, and gives a new
@@ -57,14 +70,22 @@ def adapt(
     leaving one image of each class out, and any other's over `folds` folds.
     """
     return Adaptation(
-        support=os.fspath(support),
+        support=None if support is None else os.fspath(support),
         weights=_texts(weights),
         finetune=finetune,
         folds=folds,
         settings=list((settings or {}).items()),
         unlabelled=_texts(unlabelled),
         add_to=os.fspath(add_to) if isinstance(add_to, os.PathLike) else add_to,
+        classes=split_classes(classes) if isinstance(classes, str) else list(map(str, classes)),
+        about=about,
+        describe=os.fspath(describe) if isinstance(describe, os.PathLike) else describe,
     ).run()
+
+
+def split_classes(text: str) -> list[str]:
+    """At its commas. A name that holds one goes in double quotes."""
+    return [name for row in csv.reader(text.splitlines(), skipinitialspace=True) for name in row]
 
 
 def _texts(places: Place | Sequence[Place] | None) -> list[str]:
@@ -76,13 +97,16 @@ def _texts(places: Place | Sequence[Place] | None) -> list[str]:
 class Adaptation:
     """What `adapt` and `reap adapt` were asked for."""
 
-    support: str
+    support: str | None
     weights: list[str]
     finetune: bool
     folds: int
     settings: list[tuple[str, Any]]
     unlabelled: list[str]
     add_to: str | Classifier | None
+    classes: list[str]
+    about: str | None
+    describe: str | Mapping[str, str] | None
     read_backbone: Callable[[Job], Backbone] = lambda job: load_backbone(job.backbone)
     announce: Callable[[ImageSet], None] = lambda images: None
 
@@ -93,16 +117,28 @@ class Adaptation:
         earlier, job = self._earlier_and_job()
         known = earlier._support if earlier else None
         unlabelled = find_pool(self.unlabelled, job)
-        images, support = gather(self._open(earlier, job), known)
-        if known:
-            require_news(images, support, known, has_pool=bool(unlabelled))
-        starts = {"": start_of(earlier, job)} if earlier else self._starts(support, job)
-        pool, built = open_pool(unlabelled, images.pixels), {}
-        cache = user_cache() if job.eval.cache_gb and not job.tunes else None
+        images, support = self._gather(earlier, job)
+        _check_imageless(support, job, has_pool=bool(unlabelled))
+        words = self._words(support, earlier, job)
+        if earlier and known:
+            before = earlier.details["names"]
+            is_reworded = before and (job.eval.names == "off" or before | words != before)
+            require_news(support, known, bool(unlabelled or is_reworded))
+        starts = {"": start_of(earlier, job)} if earlier else self._starts(images, support, job)
+        self._check_text_towers(list(starts.values()), support, job)
+
+        pixels = images.pixels if images else earlier._pixels if earlier else NEW_MAPPING
+        pool, built = open_pool(unlabelled, pixels), {}
+        cache = user_cache() if job.eval.cache_gb else None
         for name, start in starts.items():
+            names = None
+            if start.text_tower and job.eval.names == "auto":
+                details = words | {"text_tower": start.text_tower}
+                read = known.names if known else {}
+                names = read_names(list(support.counts), details, start.fingerprint, read, cache)
             if not job.tunes:
-                support = _with_features(support, known, images, pool, start.featurizer, cache)
-            built[name] = build(start, images, support, job, self.folds)
+                support = with_features(support, known, images, pool, start.featurizer, cache)
+            built[name] = build(start, images, support, job, self.folds, names, pixels)
         classifier = best_of(built)
         if out is not None:
             classifier.save(out)
@@ -111,28 +147,48 @@ class Adaptation:
         return classifier
 
     def _earlier_and_job(self) -> tuple[Classifier | None, Job]:
+        settings = self.settings + [("eval.about", self.about)] * (self.about is not None)
         if self.add_to is None:
-            if not self.weights:
-                raise InputError("Give --weights to start a classifier, or --add-to to add to one.")
-            job = adaptation_job(self.settings, self.weights[0], self.finetune)
+            if self.support is None and not self.classes:
+                raise InputError(
+                    "Give a folder of labelled images, or names as in --classes cat,dog."
+                )
+            job = adaptation_job(settings, next(iter(self.weights), None), self.finetune)
             return None, settled_here(job, local_device(job.scaling.device).type)
         if self.weights or self.finetune:
             raise InputError(
                 "--add-to keeps the classifier's weights. Leave out --weights and --finetune."
             )
-        earlier = load_earlier(self.add_to, self.settings)
-        return earlier, job_of(earlier, self.settings)
+        earlier = load_earlier(self.add_to, settings)
+        return earlier, job_of(earlier, settings)
 
-    def _open(self, earlier: Classifier | None, job: Job) -> ImageSet:
-        bad_images = job.data.bad_images
-        if earlier:
+    def _gather(self, earlier: Classifier | None, job: Job) -> tuple[ImageSet | None, Support]:
+        known, bad_images = earlier._support if earlier else None, job.data.bad_images
+        named = [*(known.imageless if known else ()), *self.classes]
+        if self.support is None:
+            return None, with_classes(known or Support([]), named)
+        if earlier and known and known.keys:
             images = open_as_before(self.support, earlier._pixels, earlier.classes, bad_images)
-        else:
-            images = Opener(bad_images=bad_images).open(self.support)
+        else:  # the first images decide how pixels are read
+            images = Opener(bad_images=bad_images, known_classes=named).open(self.support)
         self.announce(images)
-        return images
+        images, support = gather(images, known)
+        if known:
+            report_known_images(images, known)
+        return images, with_classes(support, named)
 
-    def _starts(self, support: Support, job: Job) -> dict[str, Start]:
+    def _words(self, support: Support, earlier: Classifier | None, job: Job) -> Names:
+        """What the names are read with, whichever text tower does it."""
+        before = earlier.details["names"] if earlier else None
+        described = dict(before["descriptions"]) if before else {}
+        if self.describe is not None:
+            described |= read_descriptions(self.describe, support.counts)
+        if isinstance(about := job.eval.about, dict):
+            raise InputError("A classifier has one phrase. Give it as in --about 'a sketch of {}'.")
+        blank = Names(text_tower="", about=None, descriptions={}, trust=None)
+        return (before or blank) | {"about": about, "descriptions": described}
+
+    def _starts(self, images: ImageSet | None, support: Support, job: Job) -> dict[str, Start]:
         """All are read before any is used, so that a mistyped name costs no work."""
         if len(set(self.weights)) > 1 and not Folds.plan(support, job, self.folds):
             raise InputError(
@@ -140,34 +196,42 @@ class Adaptation:
                 "folds or more. Add images, or give one --weights."
             )
         starts, device = {}, local_device(job.scaling.device)
-        for name in dict.fromkeys(self.weights):
+        for name in dict.fromkeys(self.weights or [job.backbone.weights]):
             backbone = self.read_backbone(with_values(job, {"backbone.weights": name}))
             featurizer = Featurizer(Encoder(backbone).to(device).eval(), job.eval)
-            starts[name] = Start(featurizer, backbone.origin.weights, backbone.fingerprint)
+            tower = text_tower_of(backbone, images) if job.eval.names == "auto" else None
+            starts[name] = Start(featurizer, backbone.origin.weights, backbone.fingerprint, tower)
         return starts
 
+    def _check_text_towers(self, starts: list[Start], support: Support, job: Job) -> None:
+        """Words that nothing reads are refused. Of several weights, one must read them."""
+        deaf = [each.weights for each in starts if not each.text_tower or job.eval.names == "off"]
+        has_words = self.about is not None or self.describe is not None
+        if not (deaf and support.imageless) and not (has_words and len(deaf) == len(starts)):
+            return
+        need = f"Classes without images ({name_some(support.imageless)})"
+        need = need if support.imageless else "--about and --describe"
+        if job.eval.names == "off":
+            raise InputError(f"{need} need the class names. Leave out eval.names=off.")
+        if self.add_to is not None:
+            raise InputError(
+                f"{need} need a classifier that reads class names, and this one does not. Run "
+                "`reap adapt` on all the images together, with no --weights."
+            )
+        raise InputError(
+            f"{need} need weights with a text tower that suits them, and {deaf[0]} has none. Leave "
+            "out --weights, or give a SigLIP or CLIP with its tokenizer."
+        )
 
-def _with_features(
-    support: Support,
-    known: Support | None,
-    images: ImageSet,
-    pool: list[ImageSet],
-    featurizer: Featurizer,
-    cache: Location | None,
-) -> Support:
-    """`known` has the features of its own images, and of its pool unless there is a new one."""
-    sources = [known] if known else []
-    new = images.only_rows([not known or d not in known.digests for _, d in keys_of(images)])
-    if len(new):
-        sources.append(Support(keys_of(new), featurize(new, featurizer, cache)))
-    support = support.with_features_from(*sources)
-    if not pool:
-        return support.with_pool(known.pool if known else None)
-    rows: dict[str, Tensor] = {}
-    for each in pool:
-        values = featurize(each, featurizer, cache).values
-        rows |= zip((digest for _, digest in keys_of(each)), values, strict=True)
-    support = support.with_pool(Pool(sorted(rows), torch.stack([rows[d] for d in sorted(rows)])))
-    if not support.pool:
-        log.info("Every unlabelled image is also a labelled one, so they add nothing.")
-    return support
+
+def _check_imageless(support: Support, job: Job, has_pool: bool) -> None:
+    if support.imageless and job.tunes:
+        raise InputError(
+            f"Fine-tuning needs images of every class, and there are none of "
+            f"{name_some(support.imageless)}. Add some, or leave out --finetune."
+        )
+    if has_pool and len(support.counts) - len(support.imageless) < 2:
+        raise InputError(
+            "Unlabelled images help only once two classes have labelled ones. Add those, or leave "
+            "out --unlabelled."
+        )

@@ -14,7 +14,11 @@ from reap_ray.config.schema import Job
 from reap_ray.data.image_set import ImageSet
 from reap_ray.features.featurizer import Featurizer
 
-_FREE = {"data": {"bad_images"}, "scaling": {"device"}, "eval": {"batch_size", "cache_gb"}}
+_FREE = {
+    "data": {"bad_images"},
+    "scaling": {"device"},
+    "eval": {"batch_size", "cache_gb", "names", "about"},
+}
 _START_AGAIN = "Run `reap adapt` on all the images together."
 
 
@@ -33,7 +37,8 @@ def load_earlier(earlier: str | Classifier, settings: Sequence[tuple[str, Any]])
 
 def start_of(earlier: Classifier, job: Job) -> Start:
     featurizer, details = Featurizer(earlier._model.featurizer.encoder, job.eval), earlier.details
-    return Start(featurizer, details["weights"], details["weights_fingerprint"])
+    text_tower = details["names"]["text_tower"] if details["names"] else None
+    return Start(featurizer, details["weights"], details["weights_fingerprint"], text_tower)
 
 
 def job_of(classifier: Classifier, settings: Sequence[tuple[str, Any]]) -> Job:
@@ -43,6 +48,8 @@ def job_of(classifier: Classifier, settings: Sequence[tuple[str, Any]]) -> Job:
     stored = with_values(
         Job(), {"eval": {name: details[name] for name in names}, "backbone.image_size": size}
     )
+    if details["names"]:
+        stored = with_values(stored, {"eval.about": details["names"]["about"]})
     for key, value in settings:
         changed = with_values(stored, {key: value})
         if changed.model_dump(exclude=_FREE) != stored.model_dump(exclude=_FREE):
@@ -53,10 +60,15 @@ def job_of(classifier: Classifier, settings: Sequence[tuple[str, Any]]) -> Job:
     return with_values(stored, settings)
 
 
-def require_news(images: ImageSet, support: Support, known: Support, has_pool: bool) -> None:
-    """`support` is of `images` and `known` together. Says which images were known."""
-    if support.keys == known.keys and support.groups.equal(known.groups) and not has_pool:
-        raise InputError("The classifier already has every image that was given. Give new ones.")
+def require_news(support: Support, known: Support, has_other_news: bool) -> None:
+    is_same = (support.keys, support.imageless) == (known.keys, known.imageless)
+    if is_same and support.groups.equal(known.groups) and not has_other_news:
+        raise InputError(
+            "The classifier already has every image and class that was given. Give new ones."
+        )
+
+
+def report_known_images(images: ImageSet, known: Support) -> None:
     earlier = set(known.keys)
     files, repeated, corrected = images.table["name"].to_pylist(), 0, []
     for file, (name, digest) in zip(files, keys_of(images), strict=True):

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from reap_ray.classifier.boundary import Boundary
+from reap_ray.classifier.building.naming import ReadNames
 from reap_ray.classifier.classifier import Classifier
 from reap_ray.classifier.details import Details
 from reap_ray.classifier.judging.folds import Folds, groups_per_class
@@ -25,6 +26,7 @@ from reap_ray.heads.fit import Evidence, fit
 from reap_ray.heads.interface import Head
 from reap_ray.heads.registry import load_head
 from reap_ray.heads.ridge import Ridge
+from reap_ray.runs.data_summary import NEW_MAPPING, PixelMapping
 
 
 class Start(NamedTuple):
@@ -33,6 +35,7 @@ class Start(NamedTuple):
     featurizer: Featurizer
     weights: str
     fingerprint: str
+    text_tower: str | None = None
 
 
 class Built(NamedTuple):
@@ -40,17 +43,30 @@ class Built(NamedTuple):
     held_out: HeldOutScores | None
 
 
-def build(start: Start, images: ImageSet, support: Support, job: Job, asked_folds: int) -> Built:
-    """A `support` that has features needs no more of `images` than their pixel mapping."""
+def build(
+    start: Start,
+    images: ImageSet | None,
+    support: Support,
+    job: Job,
+    asked_folds: int,
+    names: ReadNames | None = None,
+    pixels: PixelMapping = NEW_MAPPING,
+) -> Built:
+    """Only fine-tuning needs the `images`: any other support has its features."""
     folds, config, setting = Folds.plan(support, job, asked_folds), job.eval, job.eval.settings[0]
-    if setting.tunes:
-        learn = tuning(start.featurizer, images, job, fits=1 + (folds.count if folds else 0))
+    embeddings = names.embeddings[None].to(start.featurizer.encoder.device) if names else None
+    if images is not None and setting.tunes:
+        fits = 1 + (folds.count if folds else 0)
+        learn = tuning(start.featurizer, images, job, fits, embeddings)
     else:
-        learn = frozen(start.featurizer, support, load_head(config))
+        learn = frozen(start.featurizer, support, load_head(config), embeddings)
     model, _ = learn(torch.arange(len(support.keys)))
     scores = HeldOutScores.run(learn, folds) if folds else None
-    model = scores.calibrated(model) if scores else replace(model, boundary=None)
-    groups = groups_per_class(support.labels, support.groups).tolist()
+    model = scores.calibrated(model) if scores else model
+    if not scores or support.imageless:  # whose images would all be called unknown
+        model = replace(model, boundary=None)
+    groups = groups_per_class(support.labels, support.groups, len(support.counts)).tolist()
+    trust = None if model.fitted.trust is None else float(model.fitted.trust)
     details = Details(
         weights=start.weights,
         weights_fingerprint=start.fingerprint,
@@ -61,17 +77,22 @@ def build(start: Start, images: ImageSet, support: Support, job: Job, asked_fold
         views=config.views,
         precision=config.precision,
         part_weights=model.fitted.part_weights(),
+        names=names.details | {"trust": trust} if names else None,
         finetune=job.finetune.model_dump() if setting.tunes else None,
         images=support.counts,
         groups=dict(zip(support.counts, groups, strict=True)),
         unlabelled=len(support.pool.digests) if support.pool else 0,
         held_out=scores.estimate() if scores else None,
-        calibrated=scores is not None,
+        calibrated=scores is not None and not support.imageless,
     )
-    return Built(Classifier(list(support.counts), details, model, images.pixels, support), scores)
+    kept = dict(zip(names.prompts, names.embeddings, strict=True)) if names else {}
+    support = replace(support, names=kept)
+    return Built(Classifier(list(support.counts), details, model, pixels, support), scores)
 
 
-def frozen(featurizer: Featurizer, support: Support, head: Head) -> Learn:
+def frozen(
+    featurizer: Featurizer, support: Support, head: Head, names: Tensor | None = None
+) -> Learn:
     assert support.features
     device, parts = featurizer.encoder.device, support.features.parts
     values, labels, pool = support.features.values.to(device), support.labels.to(device), None
@@ -80,13 +101,15 @@ def frozen(featurizer: Featurizer, support: Support, head: Head) -> Learn:
 
     def learn(rows: Tensor) -> tuple[Model, Callable[[Tensor], Tensor]]:
         features, ways = Features(values[rows][None], parts), len(support.counts)
-        evidence = Evidence(support=features, labels=labels[rows], ways=ways, unlabelled=pool)
+        evidence = Evidence(
+            support=features, labels=labels[rows], ways=ways, unlabelled=pool, names=names
+        )
         return _model(featurizer, evidence, head), lambda others: values[others]
 
     return learn
 
 
-def tuning(start: Featurizer, images: ImageSet, job: Job, fits: int) -> Learn:
+def tuning(start: Featurizer, images: ImageSet, job: Job, fits: int, names: Tensor | None) -> Learn:
     tuner, labels = FineTuner(start.encoder, images, job), torch.from_numpy(images.labels)
     if not tuner.can_learn_from(labels):
         log.warning(
@@ -98,7 +121,7 @@ def tuning(start: Featurizer, images: ImageSet, job: Job, fits: int) -> Learn:
 
     def learn(rows: Tensor) -> tuple[Model, Callable[[Tensor], Tensor]]:
         featurizer, evidence = tuner.tune(rows[None], labels[rows], ways, draws, progress)
-        model = _model(featurizer, evidence, load_head(job.eval))
+        model = _model(featurizer, replace(evidence, names=names), load_head(job.eval))
         return model, lambda others: tuner.features(featurizer, others[None]).values[0]
 
     return learn
@@ -107,4 +130,7 @@ def tuning(start: Featurizer, images: ImageSet, job: Job, fits: int) -> Learn:
 def _model(featurizer: Featurizer, evidence: Evidence, head: Head) -> Model:
     fitted = fit(evidence, head)
     points = fitted.embeddings(evidence.support.values)[0]
-    return Model(featurizer, fitted, Boundary.fit(points, evidence.labels, evidence.ways))
+    known, labels = evidence.labels.unique(return_inverse=True)
+    return Model(
+        featurizer, fitted, Boundary.fit(points, labels, len(known)) if fitted.head else None
+    )

@@ -1,6 +1,8 @@
 """From labelled images, and any that a classifier has already, to a Support without features."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
 
 import torch
 from scipy.cluster.hierarchy import DisjointSet
@@ -13,6 +15,7 @@ from reap_ray.common.progress import log
 from reap_ray.data.class_names import known_spellings, usual_spellings
 from reap_ray.data.groups import subfolders
 from reap_ray.data.image_set import ImageSet
+from reap_ray.data.tree import composed
 
 
 def gather(images: ImageSet, known: Support | None = None) -> tuple[ImageSet, Support]:
@@ -39,8 +42,6 @@ def gather(images: ImageSet, known: Support | None = None) -> tuple[ImageSet, Su
     keys = keys_of(images)
     given = {digest for _, digest in keys}
     kept = [(earlier[name], digest) for name, digest in known.keys if digest not in given]
-    if len(classes := {name for name, _ in keys + kept}) < 2:
-        raise InputError(f"There is one class, '{min(classes)}'. Add a second class folder.")
 
     maps, own = maps_and_outlines(images)
     outlines = known.outlines | dict(zip((d for _, d in keys), own, strict=True))
@@ -52,6 +53,21 @@ def gather(images: ImageSet, known: Support | None = None) -> tuple[ImageSet, Su
     return images, Support(
         sorted(keys + kept), ties=tied, folders=folders, outlines=dict(sorted(outlines.items()))
     )
+
+
+def with_classes(support: Support, named: Sequence[str]) -> Support:
+    """With those of `named` that it has no images of. There must be two classes in all."""
+    if not all(name.strip() for name in named):
+        raise InputError("A class has an empty name. Write them as in --classes cat,dog.")
+    have = {name for name, _ in support.keys}
+    usual = set(usual_spellings(Counter(composed(name.strip()) for name in named)).values())
+    support = replace(support, imageless=sorted(usual - known_spellings(usual, have).keys()))
+    if len(support.counts) < 2:
+        raise InputError(
+            f"There is one class, '{min(support.counts)}'. Add a second class folder, or name more "
+            "with --classes."
+        )
+    return support
 
 
 def _sets_of_copies(

@@ -14,13 +14,15 @@ ACCURATE = {"eval.readout": "layers", "eval.views": "whole", "eval.head": "ridge
 """As in jobs/accurate.yaml."""
 
 
-def adaptation_job(settings: Iterable[tuple[str, Any]], weights: str, finetune: bool) -> Job:
+def adaptation_job(settings: Iterable[tuple[str, Any]], weights: str | None, finetune: bool) -> Job:
     """The most accurate settings, unless the user names one of the paper's heads."""
-    own = list(settings)
-    chosen = [("finetune.mirror", False), *own, ("backbone.weights", weights)]
+    own, accurate = list(settings), load_job("accurate")
+    chosen = [("finetune.mirror", False), ("backbone.weights", accurate.backbone.weights), *own]
+    if weights is not None:
+        chosen.append(("backbone.weights", weights))
     if finetune:
         chosen.append(("eval.settings", "finetune"))
-    tuning = load_job("accurate").finetune.model_dump(exclude_defaults=True)
+    tuning = accurate.finetune.model_dump(exclude_defaults=True)
     job = with_values(Job(), [*ACCURATE.items(), ("finetune", tuning), *chosen])
     if job.eval.settings not in (["frozen"], ["finetune"]):
         raise InputError(

@@ -41,6 +41,8 @@ class Folds:
     @classmethod
     def plan(cls, support: Support, job: Job, asked: int) -> "Folds | None":
         """A small frozen classifier leaves one group of each class out, whatever is `asked`."""
+        if len(support.counts) - len(support.imageless) < 2:
+            return None
         is_cheap = job.eval.readout == "cls" and isinstance(load_head(job.eval), NearestMean)
         tunes = job.tunes
         labels, groups, first = support.labels, support.groups, dict[tuple[str, str], int]()
@@ -100,8 +102,8 @@ class Folds:
         return sizes - np.maximum(1, sizes / self.count), sizes
 
 
-def groups_per_class(labels: Tensor, groups: Tensor) -> Tensor:
-    return torch.stack([labels, groups], dim=1).unique(dim=0)[:, 0].bincount()
+def groups_per_class(labels: Tensor, groups: Tensor, ways: int = 0) -> Tensor:
+    return torch.stack([labels, groups.long()], dim=1).unique(dim=0)[:, 0].bincount(minlength=ways)
 
 
 def _dealt(

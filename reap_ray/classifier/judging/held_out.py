@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from statistics import fmean
 
 import numpy as np
 import torch
@@ -20,6 +21,7 @@ from reap_ray.classifier.model import Model
 VARIANCE_FACTOR = 1.6
 """Held-out images also train each other's folds, so they vary more than independent ones."""
 _HALF_SIGNAL_SHOTS = 4.0
+_SHOTS_FOR_FULL_TRUST = 4.0
 _LARGEST_LEAD = 1.2
 _TEMPERATURE_SPREAD = 0.3  # of its logarithm, before any image is seen
 _LOG_TEMPERATURES = (-4.0, 4.0)
@@ -34,19 +36,23 @@ class HeldOutScores:
     folds: Folds
     logits: Tensor  # [rounds, images, classes]
     distances: Tensor  # [rounds, images]
+    trust: float = 0.0
+    """In the class names, on average. Each fold chose its own, without its held-out images."""
 
     @classmethod
     def run(cls, learn: Learn, folds: Folds) -> "HeldOutScores":
-        logits, distances = [], []
+        logits, distances, trusts = [], [], []
         for kept, held in folds.splits():
             model, features_of = learn(kept)
             features = features_of(held)
             logits.append(model.logits(features).cpu())
             distances.append(model.strangeness(features).cpu())
+            trusts.append(0.0 if model.fitted.trust is None else float(model.fitted.trust))
         order = torch.cat([held for _, held in folds.splits()]).view(folds.rounds, -1).argsort()
         rounds = torch.arange(folds.rounds)[:, None]
         by_round = (torch.cat(each).unflatten(0, order.shape) for each in (logits, distances))
-        return cls(folds, *(each[rounds, order] for each in by_round))
+        in_order, lengths = (each[rounds, order] for each in by_round)
+        return cls(folds, in_order, lengths, fmean(trusts))
 
     @property
     def right(self) -> np.ndarray:
@@ -73,10 +79,12 @@ class HeldOutScores:
         """A fold learns from fewer images than the classifier does, so it scores lower.
 
         With n images a class, the lead over chance, in normal quantiles, grows about as
-        sqrt(n / (n + 4)). Classes that lie far apart gain no more than middling ones.
+        sqrt(n / (n + 4)). Classes that lie far apart gain no more than middling ones. Names
+        that are trusted count as a few images, so that one more adds less.
         """
+        extra = _SHOTS_FOR_FULL_TRUST * self.trust
         in_fold, in_all = (
-            1 + _HALF_SIGNAL_SHOTS * np.average(1 / shots, weights=weights)
+            1 + _HALF_SIGNAL_SHOTS * np.average(1 / (shots + extra), weights=weights)
             for shots in self.folds.shots()
         )
         lead = np.clip(ndtri(accuracy) - ndtri(1 / self.logits.shape[-1]), 0, _LARGEST_LEAD)

@@ -39,6 +39,8 @@ def plan_lines(prepared: PreparedJob) -> Iterator[tuple[str, str]]:
     elif job.kind != "analyze":
         counts = ", ".join(f"{first.episode_count(name)} {name}" for name in first.eval.settings)
         yield "Episodes", f"{counts}; {first.eval.ways}-way, shots {first.eval.shots}"
+        if inputs.naming:
+            yield "Names", f"read by the text tower of {inputs.naming.published.origin.weights}"
     if tried:
         yield "Plugins", f"{', '.join(tried)} ran on a small batch"
     if prepared.resources:

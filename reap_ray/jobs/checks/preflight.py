@@ -76,6 +76,8 @@ def preflight(job: Job, platform: Platform, fresh: bool = False) -> PreparedJob:
 
     loader = InputLoader(run.description.data if resumes else {})
     trials = [(each, loader.load(each, scores_validation(job, each))) for each in jobs]
+    if resumes and any(each.backbone.origin.text_tower for _, each in trials if each.backbones):
+        resuming.require_same_recipe(job, run, has_text_tower=True)
     if resources is None and any(inputs.are_renamed_since(run) for _, inputs in trials):
         log.info("Classes or images were renamed, so the results are written again.")
         resources = platform.plan(job, jobs, plugins)

@@ -5,7 +5,7 @@ from reap_ray.common.keys import content_key
 from reap_ray.common.progress import log
 from reap_ray.config.identity import scoring_recipe, training_recipe
 from reap_ray.config.schema import Job
-from reap_ray.episodes.scoring import WeightsOnSet, score
+from reap_ray.episodes.scoring import score
 from reap_ray.jobs.sweep.trial import Round, Sweep, TrialGroup, TrialRunner
 from reap_ray.jobs.sweep.winner import conclude
 
@@ -39,8 +39,7 @@ def _score_starting_weights(sweep: Sweep, trials: list[Job], runner: TrialRunner
     for trial in distinct.values():
         inputs = sweep.inputs(trial)
         wanted = [
-            WeightsOnSet(backbone=inputs.backbone, path=path, images=inputs.sets[path])
-            for path in (*trial.val_sets, *trial.eval.targets)
+            inputs.on_set(inputs.backbone, path) for path in (*trial.val_sets, *trial.eval.targets)
         ]
         named = sweep.run.settled(trial).model_copy(update={"name": "starting weights"})
         try:

@@ -38,6 +38,12 @@ def cutter(head: str, names_image: Test, finder: ImageFinder) -> Callable[[str, 
     return partial(_cut, max(_DELIMITERS, key=fit), finder.is_whole_path)
 
 
+def cut_plainly(text: str, name: str) -> Rows:
+    """A table that names no images, by the delimiter that cuts most rows."""
+    readings = (_cut(delimiter, lambda _: False, text, name) for delimiter in _DELIMITERS[:-1])
+    return max(readings, key=lambda rows: sum(len(cells) > 1 for cells in rows))
+
+
 def _cut(delimiter: str, is_whole_path: Test, text: str, name: str) -> Rows:
     if delimiter == " ":
         return _cut_at_spaces(text, is_whole_path)
