@@ -70,6 +70,13 @@ def world(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def siglip(tmp_path_factory):
+    from tests.text_towers import knowing_siglip  # transformers takes seconds to import
+
+    return knowing_siglip(tmp_path_factory.mktemp("siglip"))
+
+
+@pytest.fixture(scope="session")
 def backbone():
     return backbone_of(tiny_vit())
 

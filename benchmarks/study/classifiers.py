@@ -18,6 +18,7 @@ from reap_ray import load_encoder, open_images
 from reap_ray.classifier.building import fitting
 from reap_ray.classifier.building.candidates import rank
 from reap_ray.classifier.building.fitting import Built, Start, frozen
+from reap_ray.classifier.building.naming import ReadNames
 from reap_ray.classifier.building.recipe import ACCURATE
 from reap_ray.classifier.judging.scorecard import calibration_error
 from reap_ray.classifier.model import Model
@@ -80,8 +81,9 @@ class Domain:
         return Support(keys, Features(self.labelled(by_class)[0], self.features.parts))
 
 
-def build(support: Support, job: Job = _JOB) -> Built:
-    return fitting.build(Start(_NO_FEATURIZER, "", ""), None, support, job, 3)
+def build(support: Support, job: Job = _JOB, names: Tensor | None = None) -> Built:
+    read = None if names is None else ReadNames({}, [(name,) for name in support.counts], names)
+    return fitting.build(Start(_NO_FEATURIZER, "", ""), None, support, job, 3, read)
 
 
 def split(by_class: list[Tensor], shots: list[int]) -> tuple[list[Tensor], list[Tensor]]:
@@ -102,10 +104,10 @@ def estimates(domains: list[Domain]) -> Iterator[Row]:
         for domain in sets * draws:
             chosen, rest = split(domain.shuffled(), shots)
             built = build(domain.support(chosen), job)
-            yield {"arm": arm} | _judged(built, *domain.labelled(rest))
+            yield {"arm": arm} | judged(built, *domain.labelled(rest))
 
 
-def _judged(built: Built, values: Tensor, labels: Tensor) -> Row:
+def judged(built: Built, values: Tensor, labels: Tensor) -> Row:
     model, row = built.classifier._model, {}
     logits = model.logits(values)
     for name, temperature in (("raw", 1), ("calibrated", model.temperature)):

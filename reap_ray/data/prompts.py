@@ -93,4 +93,5 @@ def _leaf(name: str) -> str:
     plant = " ".join(reversed(re.sub(r" ?\(.*\)", "", plant).split(", ")))
     if state == "healthy":
         return f"a healthy {plant} leaf"
-    return f"a {plant} leaf with {state.removeprefix(f'{plant} ')}"
+    article = "an" if plant.startswith(tuple("aeiou")) else "a"
+    return f"{article} {plant} leaf with {state.removeprefix(f'{plant} ')}"

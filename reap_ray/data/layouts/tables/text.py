@@ -40,14 +40,17 @@ def cutter(head: str, names_image: Test, finder: ImageFinder) -> Callable[[str, 
 
 def cut_plainly(text: str, name: str) -> Rows:
     """A table that names no images, by the delimiter that cuts most rows."""
-    readings = (_cut(delimiter, lambda _: False, text, name) for delimiter in _DELIMITERS[:-1])
-    return max(readings, key=lambda rows: sum(len(cells) > 1 for cells in rows))
+    lines = text.splitlines()
+    delimiter = max(_DELIMITERS[:-1], key=lambda each: sum(each in line for line in lines))
+    return _cut(delimiter, lambda _: False, text, name, strict=True)
 
 
-def _cut(delimiter: str, is_whole_path: Test, text: str, name: str) -> Rows:
+def _cut(delimiter: str, is_whole_path: Test, text: str, name: str, strict: bool = False) -> Rows:
     if delimiter == " ":
         return _cut_at_spaces(text, is_whole_path)
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
+    reader = csv.reader(
+        io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True, strict=strict
+    )
     try:
         return tidy(reader)
     except csv.Error as error:
