@@ -170,7 +170,7 @@ def test_bad_input_is_explained_and_loses_nothing(tmp_path, world, weights):
     with pytest.raises(InputError, match="reap adapt"):
         Classifier.load(tmp_path)
     classifier.save(tmp_path / "new")
-    write(tmp_path / "new" / "classifier.json", json.dumps({"format": 5}))
+    write(tmp_path / "new" / "classifier.json", json.dumps({"format": 6}))
     with pytest.raises(InputError, match="Upgrade"):
         Classifier.load(tmp_path / "new")
 

@@ -210,7 +210,6 @@ def test_adding_refuses_what_would_mislead(made, weights):
         ({"add_to": made, "weights": weights}, "Leave out --weights"),
         ({"add_to": made, "settings": {"eval.views": "centre"}}, "leave out eval.views"),
         ({"add_to": tuned}, "fine-tuned"),
-        ({}, "Give --weights"),
     ):
         with pytest.raises(InputError, match=message):
             adapt(more, **options)

@@ -17,7 +17,7 @@ def test_the_source_job_is_the_papers_recipe_and_the_defaults():
     job = load_job("source")
     assert (job.train.epochs, job.train.backbone_lr, job.train.head_lr) == (50, 1e-5, 1e-3)
     assert (job.method.registers, job.method.replace_ratio, job.method.noise_std) == (16, 0.7, 0.1)
-    assert job == with_values(Job(), {"backbone.image_size": 224})
+    assert job == with_values(Job(), {"backbone.image_size": 224, "eval.names": "off"})
 
 
 @pytest.mark.parametrize("name", bundled_jobs())

@@ -166,7 +166,8 @@ def test_every_key_of_the_target_stage_keys_the_cache_unless_it_cannot_matter():
     stage = {key for key in FIELDS if key.startswith(("eval.", "finetune."))}
     counts = {"eval.targets", "eval.shots", "eval.settings", "eval.episodes", "finetune.episodes"}
     speed = {"eval.batch_size", "eval.cache_gb", "finetune.micro_batch_size", "finetune.shard_size"}
-    tuned = stage - counts - speed | {"seed", "method.noise_std"}
+    through_their_embeddings = {"eval.names", "eval.about"}  # see tests/jobs/test_names.py
+    tuned = stage - counts - speed - through_their_embeddings | {"seed", "method.noise_std"}
     assert episode_keys(Job(), tunes=True).keys() == tuned
     assert episode_keys(Job(), tunes=False).keys() == {k for k in tuned if k.startswith("eval.")}
     job = with_values(Job(), {"eval.readout": "layers"})

@@ -22,12 +22,12 @@ def test_the_support_gives_its_weight_to_the_part_that_tells_the_classes_apart(s
     assert weights[:, 0].min() > 0.7 and weights[:, 2].max() < 1e-3
 
 
-def test_one_shot_takes_the_prior_times_the_spread():
+def test_one_shot_takes_the_prior_times_the_squared_variance():
     support, labels = support_of(1)
     parts = [Part("signal", WIDTH, 3.0), *PARTS[1:]]
-    signal, noise, _ = (piece.var(dim=1).sum(-1).sqrt() for piece in support.split(WIDTH, dim=-1))
+    signal, noise, _ = (piece.var(dim=1).sum(-1).square() for piece in support.split(WIDTH, dim=-1))
     weights = Blend.fit(support, labels, parts).weights
-    torch.testing.assert_close(weights[:, 0] / weights[:, 1], 3 * signal / noise)
+    torch.testing.assert_close(weights[:, 0] / weights[:, 1], 3 * signal / noise, rtol=1e-5, atol=0)
 
 
 def test_a_weight_is_the_parts_share_of_the_variance():
