@@ -33,7 +33,8 @@ def commands(command: Any, name: str = "reap") -> Iterator[str]:
 
 
 def _argument(argument: Any) -> str:
-    return argument.metavar or argument.name.upper() + ("..." if argument.nargs == -1 else "")
+    name = argument.name.upper() + ("..." if argument.nargs == -1 else "")
+    return argument.metavar or (name if argument.required else f"[{name}]")
 
 
 def _option(option: Any) -> str:

@@ -18,8 +18,8 @@ from reap_ray import load_encoder, open_images
 from reap_ray.classifier.building import fitting
 from reap_ray.classifier.building.candidates import rank
 from reap_ray.classifier.building.fitting import Built, Start, frozen
-from reap_ray.classifier.building.naming import ReadNames
 from reap_ray.classifier.building.recipe import ACCURATE
+from reap_ray.classifier.building.wording import ReadNames
 from reap_ray.classifier.judging.scorecard import calibration_error
 from reap_ray.classifier.model import Model
 from reap_ray.classifier.support import Pool, Support

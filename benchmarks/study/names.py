@@ -137,7 +137,7 @@ class Study:
         job = load_job("accurate", [*places, "eval.precision=float32"])
         inputs = InputLoader().load(job)
         weights, codes = inputs.backbone.fingerprint, [f"class_{n}" for n in range(1, 13)]
-        coded = embed_names(_DEFAULT, weights, prompts_of(codes).by_class, cache_of(job))
+        coded = embed_names(_DEFAULT, prompts_of(codes).by_class, cache_of(job))
         for path, images in inputs.sets.items():
             stores = CacheEntries(job, weights, images, "cpu").features()
             features, names = read_features(stores, len(images)), inputs.naming.names[path]

@@ -9,7 +9,7 @@ import typer
 
 from reap_ray.cli.arguments import WEIGHTS_HELP, Overrides, default_job, read_backbone
 from reap_ray.common.allocator import keep_freed_memory
-from reap_ray.common.errors import name_some
+from reap_ray.common.errors import InputError, name_some
 from reap_ray.common.progress import log
 
 if TYPE_CHECKING:
@@ -54,10 +54,16 @@ def adapt(
     ] = 3,
 ) -> None:
     """Build a classifier from a few labelled images, or from the names of classes alone."""
-    if support and re.match(r"[\w.]+=", support) and not Path(support.split("::")[0]).exists():
+    if support and not _may_hold_images(support) and re.match(r"[\w.]+=", support):
         overrides, support = [support, *(overrides or [])], None
+    if support and classes and not _may_hold_images(support):
+        raise InputError(
+            f"There are no images at {support}. If it is a class, join the names with commas and "
+            "no spaces, as in --classes cat,dog."
+        )
     default_job(overrides)  # a mistyped key need not wait for torch
-    from reap_ray.classifier.building.adaptation import Adaptation, split_classes
+    from reap_ray.classifier.building.adaptation import Adaptation
+    from reap_ray.classifier.building.wording import split_classes
     from reap_ray.config.loading import parse_overrides
     from reap_ray.data.overview import what_was_read
 
@@ -70,7 +76,7 @@ def adapt(
         settings=parse_overrides(overrides or []),
         unlabelled=unlabelled or [],
         add_to=add_to,
-        classes=[name for listed in classes or [] for name in split_classes(listed) or [""]],
+        classes=[name for listed in classes or [] for name in split_classes(listed)],
         about=about,
         describe=describe,
         read_backbone=read_backbone,
@@ -80,6 +86,11 @@ def adapt(
     print(*_comparison(details.get("compared", [])), *_making(details), sep="\n")
     print(*_estimate(details), sep="\n")
     log.info(f"Saved the classifier in {out}")
+
+
+def _may_hold_images(argument: str) -> bool:
+    where = argument.split("::")[0]
+    return bool(re.match(r"\w+:", where)) or Path(where).expanduser().exists()
 
 
 def _comparison(ranked: "list[Candidate]") -> Iterator[str]:
@@ -103,7 +114,8 @@ def _making(details: "Details") -> Iterator[str]:
     yield f"{len(counts)} classes from {sum(counts.values())} images{pool}, {details['setting']}"
     if names := details["names"]:
         trust = "" if names["trust"] is None else f", with a trust of {names['trust']:.2f} out of 1"
-        yield f"Class names read by {names['text_tower']}{trust}"
+        phrase = f" as '{names['about']}'" if names["about"] else ""
+        yield f"Class names read by {names['text_tower']}{phrase}{trust}"
     if imageless := [name for name, count in counts.items() if not count]:
         yield f"Known by name alone: {name_some(imageless)}. Give their images later with --add-to."
     yield "Readout {readout}, views {views}, head {head}".format(**details)

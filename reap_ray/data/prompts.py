@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from reap_ray.config.target_stage import NAME
+from reap_ray.data.class_names import class_key, known_spellings
 
 # The mean of several phrases is steadier than any one of them.
 _GENERAL = ("{}", "a photo of a {}.", "this is a photo of {}.", "an image of {}")
@@ -49,23 +50,27 @@ class Prompts(NamedTuple):
     """The texts whose mean stands for each."""
     about: str | None
     """The phrase that they share, unless they are general ones."""
+    descriptions: dict[str, str]
+    """Of the classes that are not read by their own names."""
 
 
 def prompts_of(
     classes: Sequence[str], about: str | None = None, descriptions: Mapping[str, str] | None = None
 ) -> Prompts:
     """A benchmark target is known by its classes, and has its own words and phrase."""
-    words, usual = _benchmark_words(classes) or (_spelt_out(classes), None)
-    words, about = words | dict(descriptions or {}), about or usual
+    described, usual = _benchmark_words(classes) or ({}, None)
+    described, about = described | dict(descriptions or {}), about or usual
+    spelling = known_spellings(described, classes)
+    words = _spelt_out(classes) | {own: described[written] for written, own in spelling.items()}
     phrases = [about] if about else _GENERAL
     # The towers have seen only lower case.
     by_class = [tuple(each.replace(NAME, words[c]).lower() for each in phrases) for c in classes]
-    return Prompts(by_class, about)
+    return Prompts(by_class, about, described)
 
 
 def _spelt_out(classes: Sequence[str]) -> dict[str, str]:
     """Without the numbers that only order them, as in `001.Black_footed_Albatross`."""
-    bare = [re.sub(r"^\d+[._-](?=\s*[^\W\d_]{3})", "", name) for name in classes]
+    bare = [re.sub(r"^\d+[._](?=\s*[^\W\d_]{3})", "", name) for name in classes]
     is_numbered = len(set(bare)) == len(bare) and set(bare).isdisjoint(classes)
     return dict(zip(classes, map(_as_words, bare if is_numbered else classes), strict=True))
 
@@ -79,8 +84,9 @@ def _benchmark_words(classes: Sequence[str]) -> tuple[dict[str, str], str] | Non
     if len(classes) < _FEWEST_TO_RECOGNISE:
         return None
     for about, words in _BENCHMARKS.items():
-        if words.keys() >= set(classes):
-            return words, about
+        by_key = {class_key(name.lower()): word for name, word in words.items()}
+        if all(class_key(name.lower()) in by_key for name in classes):
+            return {name: by_key[class_key(name.lower())] for name in classes}, about
     if all(_PLANT_AND_DISEASE in name for name in classes) and any(
         name.endswith(f"{_PLANT_AND_DISEASE}healthy") for name in classes
     ):

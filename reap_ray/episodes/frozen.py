@@ -14,7 +14,7 @@ from reap_ray.heads.blend import Blend, deciding_images, part_products, weigh_pa
 from reap_ray.heads.fit import Evidence, blend_of, query_scores
 from reap_ray.heads.geometry import unit
 from reap_ray.heads.interface import Head
-from reap_ray.heads.names import spread_of
+from reap_ray.heads.trust import spread_of
 
 # Few enough for a batch of episodes to stay in the processor's cache.
 _VALUES_PER_BATCH = 4000 * 384

@@ -12,6 +12,7 @@ from reap_ray.backbones.backbone import Backbone
 from reap_ray.backbones.encoder import Encoder
 from reap_ray.backbones.text_tower import embed_texts
 from reap_ray.backbones.weights.sources import load_backbone
+from reap_ray.backbones.weights.text_files import tower_stamp
 from reap_ray.common.errors import InputError
 from reap_ray.common.keys import content_key
 from reap_ray.common.location import Location
@@ -28,10 +29,10 @@ _IMAGES_COMPARED = 16
 
 
 def embed_names(
-    text_tower: str, weights: str, prompts: Sequence[Sequence[str]], cache: Location | None
+    text_tower: str, prompts: Sequence[Sequence[str]], cache: Location | None
 ) -> Tensor:
-    """[classes, final width]. `weights` is a fingerprint, since a name may come to mean others."""
-    key = content_key(VERSION, text_tower, weights, prompts)
+    """[classes, final width]"""
+    key = content_key(VERSION, tower_stamp(text_tower), prompts)
     store = FeatureStore(cache / "features" / key) if cache else None
     with suppress(DamagedEntryError, OSError):
         if store and not store.missing(len(prompts), len(prompts)):
@@ -57,9 +58,10 @@ def as_published(backbone: Backbone) -> Backbone:
     try:
         return load_backbone(BackboneConfig(weights=origin.text_tower, image_size=size))
     except InputError as error:
+        cause = str(error).removesuffix(" Check backbone.weights.")
         raise InputError(
             f"To use class names, {origin.weights} needs the text tower in {origin.text_tower}. "
-            f"{error} Or set eval.names=off."
+            f"{cause} Restore it, or set eval.names=off."
         ) from None
 
 

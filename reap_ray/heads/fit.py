@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, replace
-from typing import cast
 
 import torch
 from torch import Tensor
@@ -10,10 +9,11 @@ from torch import Tensor
 from reap_ray.common.errors import InputError
 from reap_ray.features.parts import Features, Part
 from reap_ray.heads.blend import Blend
+from reap_ray.heads.imageless import Imageless
 from reap_ray.heads.interface import FittedHead, Head
-from reap_ray.heads.names import Imageless, NameLogits, spread_of, trusted
 from reap_ray.heads.prototypes import NearestMean, Prototypes
 from reap_ray.heads.ridge import Ridge
+from reap_ray.heads.trust import NameLogits, spread_of, trusted
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,10 +52,13 @@ class Fitted:
 
     def logits(self, features: Tensor) -> Tensor:
         """[E, n, width] to [E, n, ways]."""
-        logits = self.head.logits(self.embeddings(features)) if self.head else None
+        if not self.head:
+            assert self.imageless
+            return self.imageless.names(features)
+        logits = self.head.logits(self.embeddings(features))
         if self.names:
-            logits = self.names(features) + cast(Tensor, logits)
-        return self.imageless.logits(features, logits) if self.imageless else cast(Tensor, logits)
+            logits = logits + self.names(features)
+        return self.imageless.joined(features, logits) if self.imageless else logits
 
     def part_weights(self) -> dict[str, float] | None:
         """Each part's share of the blend, in the first episode."""

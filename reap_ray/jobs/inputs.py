@@ -23,8 +23,8 @@ from reap_ray.episodes.scoring import WeightsOnSet
 from reap_ray.episodes.shards import Executor
 from reap_ray.features.names import as_published
 from reap_ray.jobs.mixing import divided_by_class, find_start, mixed
-from reap_ray.jobs.naming import Naming, wants_names
 from reap_ray.jobs.predict.inputs import PredictInputs
+from reap_ray.jobs.set_names import SetNames, wants_names
 from reap_ray.methods import check_backbone
 from reap_ray.migrations.runs import upgraded_names
 from reap_ray.runs.data_summary import DataSummary
@@ -59,7 +59,7 @@ class Inputs:
     """What `backbone.average` mixes into the trained weights."""
     prediction: PredictInputs | None = None
     """All that a `predict` job has."""
-    naming: Naming | None = None
+    naming: SetNames | None = None
 
     @property
     def backbone(self) -> Backbone:
@@ -131,7 +131,9 @@ class InputLoader:
         if wants_names(job, given := inputs.backbone, self._warn):
             if given.fingerprint not in self._published:
                 self._published[given.fingerprint] = as_published(given)
-            return replace(inputs, naming=Naming.of(job, self._published[given.fingerprint], sets))
+            return replace(
+                inputs, naming=SetNames.of(job, self._published[given.fingerprint], sets)
+            )
         return inputs
 
     def _images(self, path: str, job: Job) -> ImageSet:

@@ -75,7 +75,8 @@ def _axes(arms: list[Arm]) -> tuple[list[str], list[tuple[int, Setting]], list[s
 def _scoring(row: ResultRow) -> str:
     views = [] if row.views == "centre" else [f"{row.views} views"]
     queries = [] if row.imbalance is None else [f"Dirichlet({row.imbalance:g}) queries"]
-    return ", ".join([row.readout, *views, row.head, *["class names"] * row.names, *queries])
+    names = ["class names"] if row.names else []
+    return ", ".join([row.readout, *views, row.head, *names, *queries])
 
 
 def _name(arm: Arm, shots: int, setting: Setting, arms: list[Arm]) -> str:

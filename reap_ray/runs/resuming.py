@@ -25,6 +25,8 @@ def require_same_recipe(job: Job, run: RunFolder, has_text_tower: bool = False) 
             f"rates, set train.schedule_epochs={stored.train.horizon}; for another schedule, set "
             "another name."
         )
+    if differences == [f"eval.names: {stored.eval.names} -> {job.eval.names}"]:
+        differences[0] += f" (set eval.names={stored.eval.names} to go on with that run)"
     _refuse_differences(run, "another recipe", differences)
 
 

@@ -11,9 +11,10 @@ import torch
 import transformers
 from huggingface_hub import constants
 
-from reap_ray import InputError, load_encoder
+from reap_ray import InputError, adapt, load_encoder
 from tests.backbones.test_encoder import IMAGES
 from tests.backbones.test_weights import SMALL
+from tests.support import picture, write
 
 REFUSALS = {
     "gated": (401, "GatedRepo"),
@@ -52,16 +53,19 @@ def use_hub(monkeypatch, tmp_path):
 
 
 @pytest.fixture
-def hub(sharded, use_hub):
+def hub(sharded, siglip, use_hub, tmp_path):
     class Handler(BaseHTTPRequestHandler):
         def do_HEAD(self):
             _, _, repository, _, revision, name = self.path.split("/")
-            file = sharded[0] / name
+            file = (siglip if repository == "siglip" else sharded[0]) / name
             status, code = REFUSALS.get(repository, (200, None))
             if revision == "old":
                 status, code = 404, "RevisionNotFound"
             elif repository == "flaky" and name == "config.json":
                 status = 503
+            elif repository == "siglip" and not file.exists():  # as a mirror answers
+                status, code = (200, None) if name == "preprocessor_config.json" else (404, None)
+                file = write(tmp_path / name, "{}")
             elif status == 200 and (repository == "empty" or not file.exists()):
                 status, code = 404, "EntryNotFound"
             body = file.read_bytes() if status == 200 else b""
@@ -101,6 +105,19 @@ def test_sharded_weights_download_and_then_load_without_the_hub(
     check()
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
     check()
+
+
+def test_a_text_tower_is_announced_and_then_reads_new_names_without_the_hub(
+    hub, use_hub, closed_port, caplog
+):
+    def label(classes):
+        made = adapt(weights="lab/siglip", classes=classes, settings={"backbone.image_size": 32})
+        return made.predict(picture(0, 0))[0].label
+
+    assert label("ant,bee") == "ant"
+    use_hub(closed_port)
+    assert label("ant,eel") == "ant"
+    assert caplog.text.count("Downloading lab/siglip (0 MB) from Hugging Face") == 1
 
 
 @pytest.mark.parametrize(

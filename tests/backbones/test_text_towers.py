@@ -76,10 +76,9 @@ def test_a_saved_state_dict_of_transformers(tmp_path, kind):
 def test_a_folder_without_its_tokenizer_is_an_image_tower(tmp_path):
     transformers_model(tmp_path, "CLIP")
     assert tower_of(tmp_path) == str(tmp_path)
-    for file in tmp_path.glob("tokenizer*"):
-        file.unlink()
+    (tmp_path / "tokenizer.json").unlink()  # transformers would make up an empty vocabulary
     assert tower_of(tmp_path) is None
-    with pytest.raises(InputError, match=r"no longer holds the text tower.*eval.names=off"):
+    with pytest.raises(InputError, match=r"or its tokenizer, is missing.*eval.names=off"):
         embed_texts(str(tmp_path), TEXTS)
 
 

@@ -4,6 +4,7 @@ import shutil
 
 import numpy as np
 import pytest
+import safetensors.torch
 import torch
 
 from reap_ray import Classifier, InputError, adapt
@@ -60,7 +61,7 @@ def test_from_no_images_to_all_without_the_text_tower(siglip, tmp_path):
     )
     assert accuracy(last) > accuracy(named) + 0.1
     assert last.details["calibrated"] and last.details["names"]["trust"] > 0.3
-    with pytest.raises(InputError, match="no longer holds the text tower"):
+    with pytest.raises(InputError, match=r"text tower of .* is missing"):
         adapt(classes=["fox"], add_to=last)
 
 
@@ -113,6 +114,9 @@ def test_names_with_other_options(siglip, tmp_path, how):
     support = write_named(tmp_path / "support", RIGHT, range(2))
     classifier = adapt(support, siglip, **{"settings": SMALL} | options)
     names = classifier.details["names"]
+    if how == "off":
+        with pytest.raises(InputError, match=r"leave out eval\.names"):
+            adapt(support, add_to=classifier, settings={"eval.names": "auto"})
     assert names is None if how == "off" else names["trust"] > 0.3 and accuracy(classifier) > 0.8
 
 
@@ -126,12 +130,42 @@ def test_a_text_tower_that_has_changed_reads_no_new_names(siglip, tmp_path):
         adapt(classes=["dog"], add_to=first)
 
 
+def test_a_retrained_text_tower_is_not_read_from_the_cache(siglip, tmp_path):
+    tower = shutil.copytree(siglip, tmp_path / "tower")
+    assert accuracy(adapt(weights=tower, classes=NAMES, settings=SMALL)) > 0.8
+    tensors = safetensors.torch.load((tower / "model.safetensors").read_bytes())
+    tensors["text_model.head.weight"] *= -1
+    safetensors.torch.save_file(tensors, tower / "model.safetensors")
+    assert accuracy(adapt(weights=tower, classes=NAMES, settings=SMALL)) < 0.2
+
+
+def test_words_outlast_the_classes_that_join(siglip):
+    isic = adapt(weights=siglip, classes="akiec,bcc,bkl,df,mel", settings=SMALL)
+    names = adapt(add_to=isic, classes=["other"]).details["names"]
+    assert (names["about"], names["descriptions"]["mel"]) == (
+        "a dermoscopy image of {}",
+        "melanoma",
+    )
+    described = {"Z0": "ant", "Z1": "bee", "z2": "cat"}
+    first = adapt(weights=siglip, classes="Z0,Z1", describe=described, settings=SMALL)
+    assert adapt(add_to=first, classes=["z2"]).predict(picture(2, 0))[0].label == "z2"
+
+
+def test_a_meaningless_name_leaves_the_other_classes_most_of_their_images(siglip, tmp_path):
+    support = write_named(tmp_path, RIGHT, range(4))
+    assert accuracy(adapt(support, siglip, classes=["fox"], settings=SMALL)) > 0.8
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
         ({}, "Give a folder of labelled images, or names"),
         ({"classes": ["cat", "Cat"]}, "There is one class"),
-        ({"classes": "cat,,dog"}, "empty name"),
+        ({"classes": "cat,,dog"}, "only commas between"),
+        ({"classes": "['cat', 'dog']"}, "only commas between"),
+        ({"classes": "names.txt", "support": "target"}, "only commas between"),
+        ({"classes": ["cat", " "]}, "empty name"),
+        ({"classes": NAMES, "weights": ["a", "b"], "support": "target"}, "none without images"),
         ({"classes": NAMES, "about": "a sketch"}, "needs {} where the name"),
         ({"classes": NAMES, "finetune": True}, "Fine-tuning needs images of every class"),
         ({"classes": NAMES, "unlabelled": "target"}, "only once two classes"),

@@ -20,6 +20,7 @@ def texts(classes, about="{}", **options):
     [
         (["brown_bread", "burr-cell", "SeaLake"], ["brown bread", "burr cell", "sea lake"]),
         (["001.Black_Tern", "002.Crow"], ["black tern", "crow"]),
+        (["10-speed", "4-door"], ["10 speed", "4-door"]),
         (["20_limit", "30_limit"], ["20 limit", "30 limit"]),
         (["7", "x-ray", "iPhone", "_", "猫", "{x}"], ["7", "x-ray", "iphone", "_", "猫", "{x}"]),
     ],
@@ -54,6 +55,13 @@ def test_a_table_as_people_save_it(tmp_path, content):
     assert read_descriptions(str(write(tmp_path / "d.csv", content)), CODES) == DESCRIBED
 
 
+def test_titles_and_classes_decide_how_a_table_is_cut(tmp_path):
+    indexed = write(tmp_path / "a.csv", "id,class,description\n0,1,cat\n1,0,dog\n")
+    assert read_descriptions(str(indexed), ["0", "1"]) == {"1": "cat", "0": "dog"}
+    listed = write(tmp_path / "b.csv", "0,red; dry\n1,pale; wet\n")
+    assert read_descriptions(str(listed), ["0", "1"]) == {"0": "red; dry", "1": "pale; wet"}
+
+
 def test_a_workbook_and_a_mapping(tmp_path):
     book = Workbook()
     for row in (["class", "description"], [7, DESCRIBED["007"]], ["nv", DESCRIBED["nv"]]):
@@ -69,7 +77,10 @@ def test_a_workbook_and_a_mapping(tmp_path):
         ("", "describes none of the classes"),
         ("cat,a cat\n", "describes none of the classes"),
         ("class,description\n007,a spy, armed\n", "Put quotes"),
-        ("007,a spy, armed\nnv,a spot\n", "put quotes"),
+        ("007,a spy, armed\nnv,a spot\n", "Put quotes"),
+        ("0O7,a spy\nnv,a spot\n", "'0O7', which is no class here"),
+        ("class,description\n007,\n", "describes none of the classes"),
+        ("id,code,description\nB,nv,a spot\n", "Title two of them"),
         ("007,a spy\nvn,a spot\n", "'vn', which is no class here"),
         ("007,a spy\n007,a spot\n", "twice"),
         ('007,"a spy\nnv,a spot\n', "unclosed quote"),

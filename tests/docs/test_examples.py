@@ -12,6 +12,7 @@ import pytest
 from typer.main import get_command
 from typer.testing import CliRunner
 
+from reap_ray.classifier.building import recipe
 from reap_ray.cli import app
 from reap_ray.config.loading import load_job, with_values
 from reap_ray.config.schema import Job
@@ -71,6 +72,14 @@ def toy_jobs(world, run_here, monkeypatch):
     monkeypatch.setattr(runner, "run_job", lambda job, fresh: run_here(shrunk(job), fresh=fresh))
 
 
+@pytest.fixture
+def toy_default(home, siglip, monkeypatch):
+    """`adapt` starts from a tiny SigLIP."""
+    tiny = with_values(load_job("accurate"), {"backbone.weights": str(siglip)})
+    monkeypatch.setattr(recipe, "load_job", lambda name: tiny)
+    monkeypatch.setattr("reap_ray.backbones.families.timm_vit.DEFAULT_IMAGE_SIZE", 32)
+
+
 def run_command(words):
     assert words[0] == "reap", f"Put <!-- needs … --> above the block with {shlex.join(words)}"
     *words, _, file = words if ">" in words else [*words, ">", os.devnull]
@@ -81,7 +90,7 @@ def run_command(words):
 
 
 @pytest.mark.parametrize("page", WITH_EXAMPLES, ids=lambda page: page.name)
-def test_the_examples_run_and_print_what_the_page_shows(page, home, toy_jobs, world):
+def test_the_examples_run_and_print_what_the_page_shows(page, home, toy_jobs, toy_default, world):
     for number, name in enumerate(OWN_IMAGES.get(page.name, [])):
         write_classes(home / name, range(3), 3 + number)
     # Whole episodes of the default size for a notebook, and few images for fine-tuning.

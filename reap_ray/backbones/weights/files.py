@@ -130,26 +130,30 @@ def download(name: str) -> Location:
         commit = weights.parent.name
         for shard in _shard_names(weights) if is_sharded(weights) else []:
             _announced_download(repository, shard, commit)
-        config = _fetch_optional(repository, "config.json", commit)
+        is_open_clip = weights.name in OPEN_CLIP_WEIGHTS
+        config = None if is_open_clip else _fetch_optional(repository, "config.json", commit)
         stated = config.read_json() if config else {}
         if "model_type" in stated:
             _fetch_optional(repository, "preprocessor_config.json", commit)
-        elif weights.name in OPEN_CLIP_WEIGHTS or "clip" in stated.get("architecture", ""):
+        elif is_open_clip or "clip" in stated.get("architecture", ""):
             _fetch_optional(repository, OPEN_CLIP_CONFIG, commit)
     return weights.parent
 
 
-def download_beside(name: str, folder: Location, *choices: Sequence[str]) -> None:
-    """Into the `folder` of `download`: of each choice, the first file that the hub has, if any."""
+def download_beside(name: str, folder: Location, files: Sequence[str]) -> None:
+    """Into the `folder` of `download`: the first of `files` that the hub has, if any."""
     repository, _ = _repository_and_revision(name)
     with explain_hub_errors(f"the text tower of '{name}'", "You can also set eval.names=off."):
-        for files in choices:
-            any(_fetch_optional(repository, file, folder.name) for file in files)
+        any(_fetch_optional(repository, file, folder.name) for file in files)
 
 
 def _fetch_first(repository: str, files: tuple[str, ...], revision: str | None) -> Location | None:
     """None if the hub has none of them."""
-    for file in files:
+
+    def is_new(file: str) -> bool:
+        return not isinstance(try_to_load_from_cache(repository, file, revision=revision), str)
+
+    for file in sorted(files, key=is_new):  # without a network, each new one is a long wait
         try:
             return Location.of(_announced_download(repository, file, revision))
         except errors.RemoteEntryNotFoundError:
@@ -157,10 +161,6 @@ def _fetch_first(repository: str, files: tuple[str, ...], revision: str | None) 
         except errors.LocalEntryNotFoundError as error:
             if http_status(error) == 404:  # from a mirror, which does not say what is missing
                 continue
-            for other in files:
-                cached = try_to_load_from_cache(repository, other, revision=revision)
-                if isinstance(cached, str):
-                    return Location.of(cached)
             raise
     return None
 

@@ -13,7 +13,6 @@ from reap_ray.backbones.tensor_files import unpack_tensors
 from reap_ray.backbones.weights.configs import open_clip_facts, transformers_facts
 from reap_ray.backbones.weights.files import (
     OPEN_CLIP_CONFIG,
-    OPEN_CLIP_WEIGHTS,
     download,
     getting_weights,
     is_hub_id,
@@ -25,7 +24,7 @@ from reap_ray.backbones.weights.files import (
 from reap_ray.backbones.weights.naming import to_timm_names
 from reap_ray.backbones.weights.plain_vit_shapes import build_backbone
 from reap_ray.backbones.weights.siglip_shapes import build_siglip, is_siglip
-from reap_ray.backbones.weights.text_files import library_of
+from reap_ray.backbones.weights.text_files import is_open_clip, library_of
 from reap_ray.backbones.weights.timm_loading import Template, check_timm_name
 from reap_ray.common.errors import InputError, check_format
 from reap_ray.common.location import Location
@@ -108,11 +107,11 @@ def _from_header(tensors: dict[str, Any], header: dict[str, Any], file: Location
 def _from_folder(folder: Location, known: dict[str, Any], template: Template | None) -> Backbone:
     file = weights_in(folder)
     config = (folder / "config.json").read_json() if (folder / "config.json").exists() else {}
-    if "model_type" in config:
-        return _from_file(file, transformers_facts(config, folder) | known, template)
-    if file.name in OPEN_CLIP_WEIGHTS and (folder / OPEN_CLIP_CONFIG).exists():
+    if is_open_clip(folder):
         facts, wrapped = open_clip_facts(folder / OPEN_CLIP_CONFIG)
         return _from_file(file, facts | known, template or wrapped)
+    if "model_type" in config:
+        return _from_file(file, transformers_facts(config, folder) | known, template)
     if "architecture" not in config or "reap" in config:
         return _from_file(file, known, template)
     arguments = config.get("model_args") or {}

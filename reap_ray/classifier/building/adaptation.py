@@ -1,6 +1,5 @@
 """From a folder of a few labelled images to a Classifier."""
 
-import csv
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -20,12 +19,11 @@ from reap_ray.classifier.building.candidates import best_of
 from reap_ray.classifier.building.extracting import with_features
 from reap_ray.classifier.building.fitting import Start, build
 from reap_ray.classifier.building.gathering import gather, with_classes
-from reap_ray.classifier.building.naming import read_names, text_tower_of
 from reap_ray.classifier.building.pool import find_pool, open_pool
 from reap_ray.classifier.building.recipe import adaptation_job
+from reap_ray.classifier.building.wording import read_names, split_classes, text_tower_of, words_of
 from reap_ray.classifier.classifier import Classifier
 from reap_ray.classifier.description import FILE
-from reap_ray.classifier.details import Names
 from reap_ray.classifier.judging.folds import Folds
 from reap_ray.classifier.labelled import open_as_before
 from reap_ray.classifier.support import Support
@@ -35,7 +33,6 @@ from reap_ray.common.guard import OutputFolder
 from reap_ray.common.location import user_cache
 from reap_ray.config.loading import with_values
 from reap_ray.config.schema import Job
-from reap_ray.data.descriptions import read_descriptions
 from reap_ray.data.image_set import ImageSet
 from reap_ray.data.opening import Opener
 from reap_ray.features.featurizer import Featurizer
@@ -55,7 +52,7 @@ def adapt(
     settings: Mapping[str, Any] | None = None,
     unlabelled: Place | Sequence[Place] = (),
     add_to: Place | Classifier | None = None,
-    classes: Sequence[str] = (),
+    classes: Sequence[str] | None = None,
     about: str | None = None,
     describe: Place | Mapping[str, str] | None = None,
 ) -> Classifier:
@@ -77,15 +74,12 @@ def adapt(
         settings=list((settings or {}).items()),
         unlabelled=_texts(unlabelled),
         add_to=os.fspath(add_to) if isinstance(add_to, os.PathLike) else add_to,
-        classes=split_classes(classes) if isinstance(classes, str) else list(map(str, classes)),
+        classes=split_classes(classes)
+        if isinstance(classes, str)
+        else list(map(str, () if classes is None else classes)),
         about=about,
         describe=os.fspath(describe) if isinstance(describe, os.PathLike) else describe,
     ).run()
-
-
-def split_classes(text: str) -> list[str]:
-    """At its commas. A name that holds one goes in double quotes."""
-    return [name for row in csv.reader(text.splitlines(), skipinitialspace=True) for name in row]
 
 
 def _texts(places: Place | Sequence[Place] | None) -> list[str]:
@@ -119,15 +113,17 @@ class Adaptation:
         unlabelled = find_pool(self.unlabelled, job)
         images, support = self._gather(earlier, job)
         _check_imageless(support, job, has_pool=bool(unlabelled))
-        words = self._words(support, earlier, job)
-        if earlier and known:
-            before = earlier.details["names"]
-            is_reworded = before and (job.eval.names == "off" or before | words != before)
-            require_news(support, known, bool(unlabelled or is_reworded))
+        before = earlier.details["names"] if earlier else None
+        words = words_of(list(support.counts), before, job.eval.about, self.describe)
         starts = {"": start_of(earlier, job)} if earlier else self._starts(images, support, job)
         self._check_text_towers(list(starts.values()), support, job)
 
-        pixels = images.pixels if images else earlier._pixels if earlier else NEW_MAPPING
+        if known:
+            is_reworded = before != (words if job.eval.names == "auto" else None)
+            require_news(support, known, has_other_news=bool(unlabelled) or is_reworded)
+
+        earlier_pixels = earlier._pixels if earlier else NEW_MAPPING
+        pixels = images.pixels if images else earlier_pixels
         pool, built = open_pool(unlabelled, pixels), {}
         cache = user_cache() if job.eval.cache_gb else None
         for name, start in starts.items():
@@ -135,7 +131,7 @@ class Adaptation:
             if start.text_tower and job.eval.names == "auto":
                 details = words | {"text_tower": start.text_tower}
                 read = known.names if known else {}
-                names = read_names(list(support.counts), details, start.fingerprint, read, cache)
+                names = read_names(list(support.counts), details, read, cache)
             if not job.tunes:
                 support = with_features(support, known, images, pool, start.featurizer, cache)
             built[name] = build(start, images, support, job, self.folds, names, pixels)
@@ -146,8 +142,12 @@ class Adaptation:
             trim_features(cache, job.eval.cache_gb)
         return classifier
 
+    @property
+    def _all_settings(self) -> list[tuple[str, Any]]:
+        return self.settings if self.about is None else [*self.settings, ("eval.about", self.about)]
+
     def _earlier_and_job(self) -> tuple[Classifier | None, Job]:
-        settings = self.settings + [("eval.about", self.about)] * (self.about is not None)
+        settings = self._all_settings
         if self.add_to is None:
             if self.support is None and not self.classes:
                 raise InputError(
@@ -177,23 +177,14 @@ class Adaptation:
             report_known_images(images, known)
         return images, with_classes(support, named)
 
-    def _words(self, support: Support, earlier: Classifier | None, job: Job) -> Names:
-        """What the names are read with, whichever text tower does it."""
-        before = earlier.details["names"] if earlier else None
-        described = dict(before["descriptions"]) if before else {}
-        if self.describe is not None:
-            described |= read_descriptions(self.describe, support.counts)
-        if isinstance(about := job.eval.about, dict):
-            raise InputError("A classifier has one phrase. Give it as in --about 'a sketch of {}'.")
-        blank = Names(text_tower="", about=None, descriptions={}, trust=None)
-        return (before or blank) | {"about": about, "descriptions": described}
-
     def _starts(self, images: ImageSet | None, support: Support, job: Job) -> dict[str, Start]:
         """All are read before any is used, so that a mistyped name costs no work."""
-        if len(set(self.weights)) > 1 and not Folds.plan(support, job, self.folds):
+        if len(set(self.weights)) > 1 and (
+            support.imageless or not Folds.plan(support, job, self.folds)
+        ):
             raise InputError(
-                "Comparing weights needs classes with two images of different things, and two "
-                "folds or more. Add images, or give one --weights."
+                "Comparing weights needs classes with two images of different things, none without "
+                "images, and two folds or more. Add images, or give one --weights."
             )
         starts, device = {}, local_device(job.scaling.device)
         for name in dict.fromkeys(self.weights or [job.backbone.weights]):
@@ -205,13 +196,15 @@ class Adaptation:
 
     def _check_text_towers(self, starts: list[Start], support: Support, job: Job) -> None:
         """Words that nothing reads are refused. Of several weights, one must read them."""
-        deaf = [each.weights for each in starts if not each.text_tower or job.eval.names == "off"]
-        has_words = self.about is not None or self.describe is not None
-        if not (deaf and support.imageless) and not (has_words and len(deaf) == len(starts)):
+        if job.eval.names == "auto" and any(start.text_tower for start in starts):
             return
-        need = f"Classes without images ({name_some(support.imageless)})"
-        need = need if support.imageless else "--about and --describe"
-        if job.eval.names == "off":
+        if support.imageless:
+            need = f"Classes without images ({name_some(support.imageless)})"
+        elif self.describe is not None or "eval.about" in dict(self._all_settings):
+            need = "--about and --describe"
+        else:
+            return
+        if dict(self.settings).get("eval.names") == "off":
             raise InputError(f"{need} need the class names. Leave out eval.names=off.")
         if self.add_to is not None:
             raise InputError(
@@ -219,8 +212,8 @@ class Adaptation:
                 "`reap adapt` on all the images together, with no --weights."
             )
         raise InputError(
-            f"{need} need weights with a text tower that suits them, and {deaf[0]} has none. Leave "
-            "out --weights, or give a SigLIP or CLIP with its tokenizer."
+            f"{need} need weights with a text tower that suits them, and {starts[0].weights} has "
+            "none. Leave out --weights, or give a SigLIP or CLIP with its tokenizer."
         )
 
 

@@ -17,7 +17,7 @@ from reap_ray.features.featurizer import Featurizer
 _FREE = {
     "data": {"bad_images"},
     "scaling": {"device"},
-    "eval": {"batch_size", "cache_gb", "names", "about"},
+    "eval": {"batch_size", "cache_gb", "about"},
 }
 _START_AGAIN = "Run `reap adapt` on all the images together."
 
@@ -48,8 +48,10 @@ def job_of(classifier: Classifier, settings: Sequence[tuple[str, Any]]) -> Job:
     stored = with_values(
         Job(), {"eval": {name: details[name] for name in names}, "backbone.image_size": size}
     )
-    if details["names"]:
+    if details["names"] and dict(settings).get("eval.names") != "off":
         stored = with_values(stored, {"eval.about": details["names"]["about"]})
+    else:  # names can be given up, as when their text tower is gone
+        stored = with_values(stored, {"eval.names": "off"})
     for key, value in settings:
         changed = with_values(stored, {key: value})
         if changed.model_dump(exclude=_FREE) != stored.model_dump(exclude=_FREE):

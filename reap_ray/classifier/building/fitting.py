@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from reap_ray.classifier.boundary import Boundary
-from reap_ray.classifier.building.naming import ReadNames
+from reap_ray.classifier.building.wording import ReadNames
 from reap_ray.classifier.classifier import Classifier
 from reap_ray.classifier.details import Details
 from reap_ray.classifier.judging.folds import Folds, groups_per_class
@@ -16,6 +16,7 @@ from reap_ray.classifier.judging.held_out import HeldOutScores, Learn
 from reap_ray.classifier.model import Model
 from reap_ray.classifier.support import Support
 from reap_ray.common.draws import Draws
+from reap_ray.common.errors import name_some
 from reap_ray.common.progress import Progress, log
 from reap_ray.config.schema import Job
 from reap_ray.data.image_set import ImageSet
@@ -27,6 +28,8 @@ from reap_ray.heads.interface import Head
 from reap_ray.heads.registry import load_head
 from reap_ray.heads.ridge import Ridge
 from reap_ray.runs.data_summary import NEW_MAPPING, PixelMapping
+
+_GREEDY = 0.1
 
 
 class Start(NamedTuple):
@@ -65,6 +68,8 @@ def build(
     model = scores.calibrated(model) if scores else model
     if not scores or support.imageless:  # whose images would all be called unknown
         model = replace(model, boundary=None)
+    if scores and support.imageless:
+        _warn_of_greedy_names(scores, list(support.counts), support.imageless)
     groups = groups_per_class(support.labels, support.groups, len(support.counts)).tolist()
     trust = None if model.fitted.trust is None else float(model.fitted.trust)
     details = Details(
@@ -88,6 +93,18 @@ def build(
     kept = dict(zip(names.prompts, names.embeddings, strict=True)) if names else {}
     support = replace(support, names=kept)
     return Built(Classifier(list(support.counts), details, model, pixels, support), scores)
+
+
+def _warn_of_greedy_names(scores: HeldOutScores, classes: list[str], imageless: list[str]) -> None:
+    given = scores.logits.argmax(dim=-1).flatten()
+    shares = dict(
+        zip(classes, (given.bincount(minlength=len(classes)) / len(given)).tolist(), strict=True)
+    )
+    if greedy := [f"{name} ({shares[name]:.0%})" for name in imageless if shares[name] > _GREEDY]:
+        log.warning(
+            f"Held-out images of other classes went to {name_some(greedy)}. Give such a class "
+            "images, or clearer words with --describe."
+        )
 
 
 def frozen(

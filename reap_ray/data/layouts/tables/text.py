@@ -38,11 +38,10 @@ def cutter(head: str, names_image: Test, finder: ImageFinder) -> Callable[[str, 
     return partial(_cut, max(_DELIMITERS, key=fit), finder.is_whole_path)
 
 
-def cut_plainly(text: str, name: str) -> Rows:
-    """A table that names no images, by the delimiter that cuts most rows."""
-    lines = text.splitlines()
-    delimiter = max(_DELIMITERS[:-1], key=lambda each: sum(each in line for line in lines))
-    return _cut(delimiter, lambda _: False, text, name, strict=True)
+def cut_plainly(text: str, name: str, fit: Callable[[Rows], int]) -> Rows:
+    """A table that names no images, by the delimiter whose rows `fit` best."""
+    cut = partial(_cut, is_whole_path=lambda _: False, text=text, name=name)
+    return cut(max(_DELIMITERS[:-1], key=lambda delimiter: fit(cut(delimiter))), strict=True)
 
 
 def _cut(delimiter: str, is_whole_path: Test, text: str, name: str, strict: bool = False) -> Rows:

@@ -11,10 +11,9 @@ from reap_ray.heads.blend import deciding_images
 from reap_ray.heads.geometry import centre_of, class_means, directions, unit
 from reap_ray.heads.interface import LOGIT_SCALE
 
-# benchmarks/study/names.py measures what these constants give. Spreads and margins are in logits.
+# benchmarks/study/names.py measures what these constants give. Spreads are in logits.
 _HALF_TRUST_SPREAD = 1.5
 _PENALTY = 0.1
-_MARGIN = 1.0
 _TINY = 1e-6
 
 
@@ -85,42 +84,3 @@ def _contrasted(names: Tensor) -> Tensor:
     products = names @ names.mT
     usual = products.diagonal(dim1=1, dim2=2).mean(dim=1)[:, None, None] + _TINY
     return torch.linalg.solve(products / usual + torch.eye(names.shape[1]).to(names), names)
-
-
-@dataclass(frozen=True)
-class Imageless:
-    """Gives the classes without images a place. One wins where its name beats all other names."""
-
-    names: NameLogits
-    has_images: Tensor  # [ways]
-
-    @classmethod
-    def fit(cls, support: Features, labels: Tensor, names: Tensor) -> "Imageless":
-        has_images = labels.bincount(minlength=names.shape[1]) > 0
-        own = NameLogits.of(support, names)
-        if not (known := int(has_images.sum())):
-            return cls(own, has_images)
-        # Some names score high on every image, which shows once several classes have images.
-        means = class_means(own(support.values), has_images.cumsum(0)[labels] - 1, known)
-        level = means.mean(dim=1, keepdim=True) * (1 - 1 / known)
-        # No support image belongs to a class without images, so their names must lose there.
-        best = (means - level)[..., has_images].amax(dim=-1, keepdim=True)
-        excess = ((means - level - best).mean(dim=1, keepdim=True) + _MARGIN).clamp(min=0)
-        return cls(NameLogits(own.start, own.weights, -level - excess * ~has_images), has_images)
-
-    def logits(self, features: Tensor, of_others: Tensor | None) -> Tensor:
-        """[E, n, ways]. A head gives `of_others`, if two classes or more have images."""
-        own = self.names(features)
-        if of_others is None:
-            return own
-        best = own.masked_fill(~self.has_images, -torch.inf).amax(dim=-1, keepdim=True)
-        lowered = of_others - of_others.amax(dim=-1, keepdim=True) + best
-        places = (self.has_images.long().cumsum(0) - 1).clamp(min=0)
-        return torch.where(self.has_images, lowered.index_select(-1, places), own)
-
-    def tensors(self) -> dict[str, Tensor]:
-        return self.names.tensors() | {"has_images": self.has_images}
-
-    @classmethod
-    def restore(cls, tensors: dict[str, Tensor]) -> "Imageless":
-        return cls(NameLogits.restore(tensors), tensors["has_images"])

@@ -18,7 +18,7 @@ from reap_ray.heads.registry import load_head
 
 
 @dataclass(frozen=True)
-class Naming:
+class SetNames:
     published: Backbone
     names: dict[str, Tensor]
     about: dict[str, str | None]
@@ -26,7 +26,7 @@ class Naming:
     _matches: dict[tuple[str, str], bool] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, job: Job, published: Backbone, sets: Mapping[str, ImageSet]) -> "Naming":
+    def of(cls, job: Job, published: Backbone, sets: Mapping[str, ImageSet]) -> "SetNames":
         tower, phrases = str(published.origin.text_tower), _phrases(job)
         prompts = {
             path: prompts_of(sets[path].classes, phrases.get(path))
@@ -35,7 +35,7 @@ class Naming:
         }
         # All at once, since loading the tower takes longer than running it.
         texts = [each for of_set in prompts.values() for each in of_set.by_class]
-        names = embed_names(tower, published.fingerprint, texts, cache_of(job))
+        names = embed_names(tower, texts, cache_of(job))
         by_set = names.split([len(each.by_class) for each in prompts.values()])
         about = {path: each.about for path, each in prompts.items()}
         return cls(published, dict(zip(prompts, by_set, strict=True)), about)
