@@ -97,11 +97,11 @@ class Study:
 
     def imageless(self) -> Iterator[Row]:
         for each in self._sets():
-            episodes = each.episodes(5, 600)
+            episodes = each.episodes(5, 200)
             values, names = each.features.values.float(), each.names[episodes.classes]
             for known in range(5):
                 right, confidences = [], []
-                for rows in torch.arange(600).split(20):
+                for rows in torch.arange(200).split(20):
                     support = Features(values[episodes.support[rows, : 5 * known]], each.parts)
                     labels = episodes.support_labels[: 5 * known]
                     evidence = Evidence(support=support, labels=labels, ways=5, names=names[rows])

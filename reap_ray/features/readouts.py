@@ -17,10 +17,10 @@ STAGES = 4
 _COVARIANCE_AXES = 48
 _ROOT_STEPS = 8
 _CENTRE_SPREAD = 0.25  # of the image's side
-_PRIORS = {"summary": 1.0, "mean": 2.0, "extremes": 4.0, "covariance": 4.0}
+# By stage, and by statistic. Under a pooling head, the last block's patches serve only that head.
+_PRIORS = (1, 2, 3, 4), {"summary": 1.0, "mean": 2.0, "extremes": 4.0, "covariance": 4.0}
+_PRIORS_BY_ATTENTION = (1, 4, 12, 2), _PRIORS[1] | {"extremes": 8.0}
 _FINAL_PRIOR = 0.15
-_DEPTH_PRIORS = (1, 2, 3, 4)
-_DEPTH_PRIORS_BY_ATTENTION = (1, 2, 6, 2)  # the last block's patches serve only the pooling head
 
 
 def read_cls(encoder: Readable, pixels: Tensor, registers: Tensor | None) -> Features:
@@ -29,11 +29,11 @@ def read_cls(encoder: Readable, pixels: Tensor, registers: Tensor | None) -> Fea
 
 
 def read_layers(encoder: Readable, pixels: Tensor, registers: Tensor | None) -> Features:
-    """Four statistics of each stage, each of unit length. Deeper stages have higher priors."""
+    """Four statistics of each stage, each of unit length."""
     pieces, priors = {}, {}
     with encoder.arithmetic():  # the statistics stay in float32
         stages = encoder.stages(pixels, STAGES, registers)
-    depths = _DEPTH_PRIORS_BY_ATTENTION if stages[-1].by_attention else _DEPTH_PRIORS
+    depths, kinds = _PRIORS_BY_ATTENTION if stages[-1].by_attention else _PRIORS
     for depth, (summary, patches, name, _) in zip(depths, stages, strict=False):
         shares = _centre_weights(patches.shape[1]).to(patches, non_blocking=True)
         mean = shares @ patches
@@ -45,7 +45,7 @@ def read_layers(encoder: Readable, pixels: Tensor, registers: Tensor | None) -> 
         }
         for kind, values in statistics.items():
             pieces[f"{name} {kind}"] = F.normalize(values, dim=1)
-            priors[f"{name} {kind}"] = depth * _PRIORS[kind]
+            priors[f"{name} {kind}"] = depth * kinds[kind]
     final = f"{stages[-1].name} summary"
     others = sum(priors.values()) - priors[final]
     priors[final] = others * _FINAL_PRIOR / (1 - _FINAL_PRIOR)
