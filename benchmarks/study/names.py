@@ -1,27 +1,34 @@
 """The tables of backbones and class names in docs/results.md.
 
-python -m benchmarks.study.names backbones|targets|names|imageless|estimates DATA [STORAGE]
+python -m benchmarks.study.names backbones|speeds|targets|names|imageless|estimates DATA [STORAGE]
 """
 
 import sys
+import timeit
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
 
 from benchmarks.study.classifiers import Domain, build, judged, split
 from benchmarks.study.readouts import DEV, TARGETS
-from reap_ray import evaluate
+from reap_ray import evaluate, load_encoder, open_images
 from reap_ray.classifier.judging.scorecard import calibration_error
+from reap_ray.common.allocator import keep_freed_memory
 from reap_ray.config.loading import load_job
+from reap_ray.config.target_stage import EvalConfig
 from reap_ray.data.prompts import prompts_of
 from reap_ray.episodes.cache_entries import CacheEntries, cache_of
 from reap_ray.episodes.frozen import predict_frozen
 from reap_ray.episodes.sampling import sample_episodes, spec_of
 from reap_ray.features.cache import read_features
+from reap_ray.features.featurize import featurize
+from reap_ray.features.featurizer import Featurizer
 from reap_ray.features.names import embed_names
 from reap_ray.features.parts import Features
 from reap_ray.heads.fit import Evidence, fit
@@ -54,12 +61,22 @@ class Study:
     def scored(self, arm: str, weights: str, sets: list[str], **keys: Any) -> Iterator[Row]:
         settings = {"storage": self.storage, "data.root": self.data, "eval": _KEYS | keys}
         for row in evaluate(weights, sets, settings=settings).itertuples():
-            yield {"arm": arm, "shots": row.shots, "set": row.label, "accuracy": row.accuracy}
+            yield {"arm": arm, "shots": row.shots, "set": row.label, "figure": row.accuracy}
 
     def backbones(self) -> Iterator[Row]:
         for weights in (_DEFAULT, *_OTHERS, _DINO):
             for names in ("off", "auto"):
                 yield from self.scored(f"{weights}, {names}", weights, DEV, names=names)
+
+    def speeds(self) -> Iterator[Row]:
+        """Images a second, with both views."""
+        keep_freed_memory()
+        images = open_images(f"{self.data}/{DEV[0]}")
+        images, config = images.only_rows(np.arange(len(images)) < 32), EvalConfig(**_KEYS)
+        for weights in (_DEFAULT, *_OTHERS, _DINO):
+            work = partial(featurize, images, Featurizer(load_encoder(weights), config))
+            seconds = min(timeit.repeat(work, number=1, repeat=2))
+            yield {"arm": weights, "shots": 0, "set": "speed", "figure": len(images) / seconds}
 
     def targets(self) -> Iterator[Row]:
         paper = {"readout": "cls", "views": "centre", "head": "centred"}
@@ -93,7 +110,7 @@ class Study:
                 }.items():
                     answers = predict_frozen(features, drawn, Ridge(), False, names)
                     accuracy = float(drawn.accuracies(answers).mean())
-                    yield {"arm": arm, "shots": shots, "set": each.label, "accuracy": accuracy}
+                    yield {"arm": arm, "shots": shots, "set": each.label, "figure": accuracy}
 
     def imageless(self) -> Iterator[Row]:
         for each in self._sets():
@@ -118,7 +135,7 @@ class Study:
                         sure.flatten().numpy(), hits.flatten().numpy()
                     ),
                 }.items():
-                    yield row | {"arm": arm, "accuracy": float(figure)}
+                    yield row | {"arm": arm, "figure": float(figure)}
 
     def estimates(self) -> Iterator[Row]:
         for each in self._sets():
@@ -129,7 +146,7 @@ class Study:
                 chosen, rest = split(by_class, [shots])
                 built = build(domain.support(chosen), names=names)
                 for arm, figure in judged(built, *domain.labelled(rest)).items():
-                    yield {"arm": arm, "shots": shots, "set": each.label, "accuracy": figure}
+                    yield {"arm": arm, "shots": shots, "set": each.label, "figure": figure}
 
     def _sets(self) -> Iterator["_Set"]:
         list(self.scored("", _DEFAULT, DEV))  # fills the cache
@@ -168,7 +185,7 @@ class _Set:
 def main(table: str, data: str, storage: str = "~/reap-runs") -> None:
     torch.manual_seed(0)
     rows = pd.DataFrame(getattr(Study(data, storage), table)())
-    by_set = rows.pivot_table("accuracy", ["arm", "shots"], "set", sort=False)
+    by_set = rows.pivot_table("figure", ["arm", "shots"], "set", sort=False)
     print(by_set.assign(mean=by_set.mean(axis=1)).to_csv(float_format="%.2f"))
 
 

@@ -13,6 +13,7 @@ from reap_ray import evaluate
 _EPISODES = 600
 DEV = [f"dev/{name}" for name in ("steel", "textures", "sketches", "waste", "tiles", "blood")]
 _OBJECTS = "tiny-imagenet/val"
+_SETS = [*DEV, _OBJECTS]
 TARGETS = ["ChestX", "ISIC", "EuroSAT", "CropDiseases"]
 _ACCURATE = {"readout": "layers", "views": "whole", "head": "ridge"}
 _TRANSDUCTIVE = {"settings": "frozen-transductive"}
@@ -23,8 +24,6 @@ _PAIR = {"paper's": {}, "accurate": _ACCURATE}
 class Table(NamedTuple):
     arms: dict[str, dict[str, Any]]
     weights: str = "facebook/dinov2-small"
-    image_size: int = 112
-    sets: list[str] = [*DEV, _OBJECTS]  # noqa: RUF012
 
 
 def _both_protocols(arms: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
@@ -49,17 +48,16 @@ TABLES = {
     "transduction": Table(_both_protocols(_SETTINGS | _RIVALS)),
     "registers": Table(_PAIR, "facebook/dinov2-with-registers-small"),
     "supervised": Table(_PAIR, "google/vit-base-patch16-224"),
-    "targets": Table(_both_protocols(_SETTINGS), image_size=224, sets=TARGETS),
 }
 
 
 def measure(table: Table, keys: dict[str, Any], data: str, storage: str) -> pd.Series:
-    settings = {"storage": storage, "data.root": data, "backbone.image_size": table.image_size}
+    settings = {"storage": storage, "data.root": data, "backbone.image_size": 112}
     rows = evaluate(
-        table.weights, table.sets, settings=settings | {"eval": keys | {"episodes": _EPISODES}}
+        table.weights, _SETS, settings=settings | {"eval": keys | {"episodes": _EPISODES}}
     )
-    by_set = rows.pivot(index="target", columns="shots", values="accuracy").loc[table.sets]
-    by_set.loc["mean"] = by_set.drop(_OBJECTS, errors="ignore").mean()
+    by_set = rows.pivot(index="target", columns="shots", values="accuracy").loc[_SETS]
+    by_set.loc["mean"] = by_set.drop(_OBJECTS).mean()
     return by_set.unstack()
 
 

@@ -24,7 +24,7 @@ from reap_ray.features.parts import Features
 from reap_ray.features.row_store import VERSION, DamagedEntryError
 from reap_ray.features.views import CENTRE, stack_views
 
-_LEAST_MATCH = 0.5
+_LEAST_MATCH = 0.3
 _IMAGES_COMPARED = 16
 
 
