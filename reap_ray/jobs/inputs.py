@@ -8,6 +8,7 @@ import torch
 from reap_ray.analysis.comparison import check_analysable
 from reap_ray.backbones.backbone import Backbone
 from reap_ray.common.errors import InputError, name_some
+from reap_ray.common.keys import content_key
 from reap_ray.common.progress import log
 from reap_ray.common.text import redact
 from reap_ray.config.schema import Job
@@ -102,7 +103,7 @@ class InputLoader:
     """What the run that is resumed read, by path."""
     _sets: dict[tuple[str, ...], ImageSet] = field(default_factory=dict)
     _backbones: dict[BackboneConfig, Backbone] = field(default_factory=dict)
-    _published: dict[str, Backbone] = field(default_factory=dict)
+    _names: dict[str, SetNames] = field(default_factory=dict)
     _warned: set[str] = field(default_factory=set)
 
     def load(self, job: Job, scores_val: bool = False) -> Inputs:
@@ -128,13 +129,17 @@ class InputLoader:
         else:
             for warning in check_target_stage(job, inputs.backbone):
                 self._warn(warning)
-        if wants_names(job, given := inputs.backbone, self._warn):
-            if given.fingerprint not in self._published:
-                self._published[given.fingerprint] = as_published(given)
-            return replace(
-                inputs, naming=SetNames.of(job, self._published[given.fingerprint], sets)
-            )
+        if wants_names(job, inputs.backbone, self._warn):
+            return replace(inputs, naming=self._set_names(job, inputs))
         return inputs
+
+    def _set_names(self, job: Job, inputs: Inputs) -> SetNames:
+        given, classes = inputs.backbone, [(p, each.classes) for p, each in inputs.sets.items()]
+        asked = (job.eval.about, job.eval.targets, classes)
+        key = content_key(given.fingerprint, given.origin.text_tower, asked)
+        if key not in self._names:
+            self._names[key] = SetNames.of(job, as_published(given), inputs.sets)
+        return self._names[key]
 
     def _images(self, path: str, job: Job) -> ImageSet:
         key = (path, job.data.root, job.data.bad_images)

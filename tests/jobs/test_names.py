@@ -1,6 +1,8 @@
 """`eval.names` and `eval.about` in jobs, their results and their reports."""
 
+import pickle
 import re
+import shutil
 from dataclasses import replace
 
 import pytest
@@ -9,6 +11,7 @@ import torch
 from reap_ray import InputError, adapt, evaluate
 from reap_ray.backbones.weights.sources import read_backbone
 from reap_ray.config.loading import bundled_jobs, load_job, with_values
+from reap_ray.jobs.inputs import InputLoader
 from reap_ray.report.arms import collect_arms
 from reap_ray.report.tables import overview_table
 from reap_ray.runs.folder import RunFolder
@@ -92,6 +95,16 @@ def test_the_cache_knows_names_and_phrases(siglip, animals, tmp_path, caplog):
     assert scored(settings="finetune").names
     with pytest.raises(InputError, match="a phrase for plants, which the job does not score"):
         scored(about={"plants": "{}"})
+
+
+def test_a_filled_loader_needs_no_text_tower_on_another_node(named_job, siglip, tmp_path):
+    tower = shutil.copytree(siglip, tmp_path / "tower")
+    loader, job = InputLoader(), named_job({"backbone.weights": str(tower)})
+    loader.load(job)
+    shutil.rmtree(tower)
+    trial = with_values(job, {"eval.head": "centred"})
+    inputs = pickle.loads(pickle.dumps(loader)).load(trial)
+    assert inputs.on_set(inputs.backbone, job.eval.targets[0]).names.shape == (5, 32)
 
 
 def test_a_phrase_that_nothing_reads_is_named(make_job, run_here, caplog):

@@ -121,6 +121,20 @@ def test_the_papers_figures_appear_only_where_they_compare(store, difference, is
     assert (["Paper, Table 1: REAP", 90.53, 90.53] in rows) == is_shown
 
 
+def test_a_figure_with_class_names_never_stands_beside_the_papers(store):
+    arms = collect_arms(
+        [
+            store(name, SCORES, {"eval.head": name}, model=PAPER_MODEL)
+            for name in ("centred", "ridge")
+        ]
+    )
+    assert len(tables.accuracy_tables(arms)[0].rows) > 2
+    (cell,) = arms[1].cells.values()
+    cell.rows[0] = cell.rows[0].updated(names=True)
+    plain, named = (row[0] for row in tables.accuracy_tables(arms)[0].rows)
+    assert "class names" in named and "class names" not in plain
+
+
 def sweep_of(store, tmp_path, points, **options):
     for n, (label, values) in enumerate(points.items()):
         store(f"sweep/trials/{n}", SCORES + n, point=label, values=values, **options)
