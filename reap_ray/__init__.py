@@ -11,6 +11,7 @@ __version__ = "0.1.0"
 
 _HOMES = {
     "Classifier": "classifier.classifier",
+    "FewShotClassifier": "classifier.estimator",
     "FittedHead": "heads.interface",
     "Head": "heads.interface",
     "InputError": "common.errors",
@@ -21,6 +22,7 @@ _HOMES = {
     "adapt": "classifier.building.adaptation",
     "cls_attention": "analysis.attention",
     "domain_cka": "analysis.cka",
+    "embed": "classifier.embedding",
     "evaluate": "jobs.notebook",
     "label_images": "runtime.from_python",
     "load_encoder": "backbones.weights.sources",

@@ -2,8 +2,9 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
-from typing import Literal, NamedTuple, cast
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Literal, NamedTuple
 
 import numpy as np
 import torch
@@ -12,12 +13,13 @@ from torch import Tensor
 
 from reap_ray.classifier.description import FILE, Description
 from reap_ray.classifier.details import Details
-from reap_ray.classifier.exporting.onnx_classifier import Metadata
+from reap_ray.classifier.examples import Examples
+from reap_ray.classifier.exporting.onnx_classifier import Answer, Metadata
 from reap_ray.classifier.exporting.onnx_export import write_onnx
-from reap_ray.classifier.image_sources import ImageSource, read_image
 from reap_ray.classifier.judging.scorecard import Exam, Scorecard
 from reap_ray.classifier.labelled import open_as_before
-from reap_ray.classifier.model import Model
+from reap_ray.classifier.model import BATCH_SIZE, Model
+from reap_ray.classifier.originals import Originals
 from reap_ray.classifier.support import FILE as SUPPORT_FILE
 from reap_ray.classifier.support import Support
 from reap_ray.common.errors import DamagedFileError, InputError, first_line
@@ -25,9 +27,10 @@ from reap_ray.common.guard import OutputFile, OutputFolder
 from reap_ray.common.location import Location
 from reap_ray.common.precision import has_fast_bfloat16, resolve_precision, warn_of_slow_bfloat16
 from reap_ray.common.progress import Progress
-from reap_ray.common.text import redact
 from reap_ray.config.loading import with_values
 from reap_ray.config.schema import Job
+from reap_ray.data.memory.items import Images, Values, each_image, name_of
+from reap_ray.data.memory.sources import ImageSource, read_image
 from reap_ray.data.pixels.raster import BadImageError
 from reap_ray.features.featurize import Item, in_batches
 from reap_ray.features.parts import Features
@@ -35,9 +38,6 @@ from reap_ray.runs.data_summary import PixelMapping
 
 FILES = (FILE, "weights.safetensors", "head.safetensors")
 """All that predicting needs."""
-BATCH_SIZE = 32
-"""The same on every machine, so that workers agree to the bit."""
-Images = Iterable[ImageSource] | ImageSource
 
 
 class Prediction(NamedTuple):
@@ -73,14 +73,22 @@ class Classifier:
             raise self._stored_support
         return self._stored_support
 
-    def predict(self, images: Images, *, unknown: bool = False) -> list[Prediction]:
-        """One prediction for each path, encoded file or PIL image.
+    @cached_property
+    def _examples(self) -> Examples:
+        return Examples(self._model, self._support or Support([]), self._pixels)
 
-        With `unknown`, an image that is far from every class gets `unknown_label`.
+    def predict(
+        self, images: Images, *, unknown: bool = False, min_confidence: float = 0
+    ) -> list[Prediction]:
+        """One prediction for each path, encoded file, PIL image or array, or a table's images.
+
+        With `unknown`, an image that is far from every class gets `unknown_label`. Below
+        `min_confidence`, the label is empty.
         """
+        check_min_confidence(min_confidence)
         if unknown:
             self.require_boundary()
-        return [self.prediction(reading, unknown) for reading in self._read_all(images)]
+        return [self.prediction(each, unknown, min_confidence) for each in self._read_all(images)]
 
     def top(self, images: Images, count: int) -> list[list[Prediction]]:
         """Each image's `count` likeliest classes, the likeliest first."""
@@ -94,27 +102,36 @@ class Classifier:
         return np.array(rows).reshape(-1, len(self.classes))
 
     def score(
-        self, labelled: str | os.PathLike[str], *, bad_images: Literal["stop", "skip"] = "stop"
+        self,
+        labelled: Images,
+        labels: Values = None,
+        *,
+        bad_images: Literal["stop", "skip"] = "stop",
     ) -> Scorecard:
-        """Measure it on labelled images, in any layout. Its own support images are left out."""
+        """Measure it on labelled images, at a path or in memory, less its own support images."""
         seen = self._support.digests if self._support else None
-        everything = open_as_before(labelled, self._pixels, self.classes, bad_images)
+        everything = open_as_before(labelled, self._pixels, self.classes, bad_images, labels)
         exam = Exam.of(everything, self.classes, seen)
-        progress, predictions = Progress("Scoring", len(exam.images)), []
+        progress, predictions, nearest = Progress("Scoring", len(exam.images)), [], []
         for _, reading in self._readings(range(len(exam.images)), exam.images.images):
             assert isinstance(reading, Reading)  # an ImageSet raises its faults
             predictions.append(self.prediction(reading))
+            nearest.append(self._examples.nearest(reading.embedding))
             progress.advance()
-        return exam.marked(predictions)
+        return exam.marked(predictions, nearest)
 
     def stream(
         self, images: Iterable[ImageSource], *, unknown: bool = False
-    ) -> Iterator[tuple[ImageSource, Prediction | InputError]]:
-        """Each image with its prediction, or the reason that it has none, in bounded memory."""
+    ) -> Iterator[tuple[ImageSource, Answer | InputError]]:
+        """Each image with its answer, or the reason that it has none, in bounded memory."""
         if unknown:
             self.require_boundary()
         for source, read in self.readings(images, lambda image: image):
-            yield source, read if isinstance(read, InputError) else self.prediction(read, unknown)
+            if isinstance(read, InputError):
+                yield source, read
+            else:
+                shares = dict(zip(self.classes, read.probabilities.tolist(), strict=True))
+                yield source, Answer(*self.prediction(read, unknown), shares)
 
     def readings(
         self,
@@ -139,8 +156,12 @@ class Classifier:
         pairs = zip(labels[:count].tolist(), shares[:count].tolist(), strict=True)
         return [Prediction(self.classes[label], share) for label, share in pairs]
 
-    def prediction(self, reading: Reading, unknown: bool = False) -> Prediction:
+    def prediction(
+        self, reading: Reading, unknown: bool = False, min_confidence: float = 0
+    ) -> Prediction:
         best = self.ranked(reading, 1)[0]
+        if best.confidence < min_confidence:
+            return best._replace(label="")
         return best._replace(label=self.unknown_label) if unknown and reading.is_unknown else best
 
     @property
@@ -160,12 +181,10 @@ class Classifier:
             )
 
     def _read_all(self, images: Images) -> Iterator[Reading]:
-        single = isinstance(images, str | os.PathLike | bytes | Image.Image)
-        sources = cast(Iterable[ImageSource], [images] if single else images)
-        for source, outcome in self.readings(sources, lambda image: image):
+        numbered = enumerate(each_image(images))
+        for (position, source), outcome in self.readings(numbered, lambda each: each[1]):
             if isinstance(outcome, InputError):
-                name = redact(str(source)) if isinstance(source, str | os.PathLike) else "an image"
-                raise InputError(f"Cannot read {name}: {outcome}.")
+                raise InputError(f"Cannot read {name_of(source, position)}: {outcome}.")
             yield outcome
 
     def _readings(
@@ -200,16 +219,41 @@ class Classifier:
 
     @classmethod
     def load(
-        cls, folder: str | os.PathLike[str], *, device: str = "cpu", precision: str | None = None
+        cls,
+        folder: str | os.PathLike[str],
+        *,
+        device: str = "cpu",
+        precision: str | None = None,
+        support: Images = None,
     ) -> "Classifier":
-        """It computes in the precision that it was made in, unless `precision` names another."""
+        """It computes in the precision that it was made in, unless `precision` names another.
+
+        Pages show its support images. If those have moved, `support` says where they are now.
+        """
         location = Location.of(folder)
         for name in FILES:
             if not (location / name).exists():
                 raise InputError(f"{location} has no {name}. Give a folder that `reap adapt` made.")
         classes, details, pixels = Description.read(location)
         model = Model.read(location, details, device, _precision(precision, details, device))
-        return cls(classes, details, model, pixels, _support_or_fault(location))
+        loaded = cls(classes, details, model, pixels, _support_or_fault(location))
+        return loaded if support is None else loaded._with_originals(support)
+
+    def _with_originals(self, where: Images) -> "Classifier":
+        found = Originals.of(open_as_before(where, self._pixels, self.classes, "skip"))
+        if not (known := self._support) or known.digests.isdisjoint(found.places):
+            raise InputError(
+                "This classifier knows none of the images in --support. Give those that it was "
+                "made from, or leave that out."
+            )
+        own = {digest: place for digest, place in found.places.items() if digest in known.digests}
+        originals = known.originals | replace(found, places=own)
+        return replace(self, _stored_support=replace(known, originals=originals))
+
+
+def check_min_confidence(value: float) -> None:
+    if not 0 <= value <= 1:
+        raise InputError(f"A confidence lies from 0 to 1, and {value} does not. For 90%, give 0.9.")
 
 
 def _support_or_fault(folder: Location) -> Support | InputError | None:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from reap_ray.classifier.classifier import Classifier, Reading
+from reap_ray.classifier.classifier import Classifier, Reading, check_min_confidence
 from reap_ray.common.progress import log
 
 
@@ -12,12 +12,15 @@ class Columns:
     top: int = 1
     probabilities: bool = False
     unknown: bool = False
+    min_confidence: float = 0
 
     def check(self) -> None:
         """Before any image is read."""
+        check_min_confidence(self.min_confidence)
         if self.unknown:
             self.classifier.require_boundary()
-        if (self.top > 1 or self.probabilities) and not self.classifier.details["calibrated"]:
+        leans_on_them = self.top > 1 or self.probabilities or self.min_confidence
+        if leans_on_them and not self.classifier.details["calibrated"]:
             log.warning(
                 "These probabilities are not calibrated on held-out images. Run `reap adapt` "
                 "again, with two images or more of each class."
@@ -35,7 +38,7 @@ class Columns:
 
     def values(self, reading: Reading) -> list[str | float]:
         best, *others = self.classifier.ranked(reading, self.top)
-        shown = self.classifier.prediction(reading, self.unknown)
+        shown = self.classifier.prediction(reading, self.unknown, self.min_confidence)
         return [
             *shown,
             *(value for other in others for value in other),

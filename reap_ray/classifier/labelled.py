@@ -6,22 +6,31 @@ from typing import Literal
 from reap_ray.common.errors import InputError
 from reap_ray.data.address import Address
 from reap_ray.data.image_set import ImageSet
+from reap_ray.data.memory.items import Images, Values
 from reap_ray.data.opening import Opener
 from reap_ray.runs.data_summary import PixelMapping
 
 
 def open_as_before(
-    path: str | os.PathLike[str],
+    given: Images,
     pixels: PixelMapping,
     classes: list[str],
     bad_images: Literal["stop", "skip"],
+    labels: Values = None,
+    groups: Values = None,
 ) -> ImageSet:
-    address = Address.parse(os.fspath(path))
+    opener = Opener(bad_images=bad_images, pixels=pixels, known_classes=classes)
+    if isinstance(given, str | os.PathLike):
+        given = address_as_before(os.fspath(given), pixels)
+    return opener.open(given, labels, groups)
+
+
+def address_as_before(path: str, pixels: PixelMapping) -> Address:
+    address = Address.parse(path)
     if address.pixels(pixels).as_options() != pixels.as_options():
         raise InputError(
             "A classifier reads every image as it read its first ones. "
             "Remove ::range= and ::bands= from the path."
         )
     # An option that only repeats the classifier's must not change how DICOM files are read.
-    plain = address.without_pixel_options()
-    return Opener(bad_images=bad_images, pixels=pixels, known_classes=classes).open(plain)
+    return address.without_pixel_options()

@@ -21,6 +21,9 @@ from reap_ray.heads.registry import HEADS, named_head
 from reap_ray.migrations.classifiers import upgraded_head
 from reap_ray.runs.origin import Origin
 
+BATCH_SIZE = 32
+"""The same on every machine, so that workers agree to the bit."""
+
 
 @dataclass(frozen=True)
 class Model:

@@ -10,6 +10,7 @@ from scipy.cluster.hierarchy import DisjointSet
 from torch import Tensor
 
 from reap_ray.backbones.tensor_files import pack_tensors, unpack_tensors
+from reap_ray.classifier.originals import Original, Originals
 from reap_ray.common.errors import DamagedFileError
 from reap_ray.common.location import Location
 from reap_ray.data.image_set import ImageSet
@@ -49,6 +50,7 @@ class Support:
     """The classes that have only a name."""
     names: dict[tuple[str, ...], Tensor] = field(default_factory=dict)
     """From a class's texts to their embedding, so that `--add-to` reads only new ones."""
+    originals: Originals = field(default_factory=Originals)
 
     @cached_property
     def counts(self) -> dict[str, int]:
@@ -78,6 +80,10 @@ class Support:
                 linked.merge(digest, tie)
         return torch.tensor([first.setdefault(linked[d], n) for n, (_, d) in enumerate(self.keys)])
 
+    def first_copy(self, digest: str) -> str:
+        """The digest that stands for an image and its near copies within its class."""
+        return min([digest, *(tie for tie in self.ties.get(digest, ()) if tie in self.digests)])
+
     def with_features_from(self, *sources: "Support") -> "Support":
         rows: dict[str, Tensor] = {}
         for source in (each for each in sources if each.keys):
@@ -104,6 +110,7 @@ class Support:
             "folders": self.folders,
             "imageless": self.imageless,
             "names": list(self.names),
+            "originals": self.originals.places,
         }
         if self.names:
             tensors["names"] = torch.stack(list(self.names.values()))
@@ -136,4 +143,5 @@ class Support:
             dict(zip(header.get("outlines", ()), tensors.get("outlines", ()), strict=True)),
             header["imageless"],
             dict(zip(map(tuple, header["names"]), tensors.get("names", ()), strict=True)),
+            Originals({digest: Original(*place) for digest, place in header["originals"].items()}),
         )

@@ -11,7 +11,7 @@ import traceback
 import typer
 
 from reap_ray import __version__
-from reap_ray.cli import adapting, classifiers, comparing, data, exporting, jobs, storage
+from reap_ray.cli import adapting, classifiers, comparing, data, exporting, jobs, labelling, storage
 from reap_ray.common.errors import InputError, ReapError
 from reap_ray.common.progress import log_to_stderr
 from reap_ray.common.text import redact
@@ -25,7 +25,8 @@ app = typer.Typer(
 )
 for command in (
     *(jobs.run, jobs.check, jobs.submit),
-    *(adapting.adapt, classifiers.predict, classifiers.score, exporting.export),
+    *(labelling.suggest, adapting.adapt, labelling.audit),
+    *(classifiers.predict, classifiers.score, classifiers.explain, exporting.export),
     *(comparing.report, comparing.ui),
     *(storage.status, storage.clean),
 ):

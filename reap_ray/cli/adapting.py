@@ -63,12 +63,13 @@ def adapt(
         )
     default_job(overrides)  # a mistyped key need not wait for torch
     from reap_ray.classifier.building.adaptation import Adaptation
+    from reap_ray.classifier.building.doubts import most_doubtful
     from reap_ray.classifier.building.wording import split_classes
     from reap_ray.config.loading import parse_overrides
     from reap_ray.data.overview import what_was_read
 
     keep_freed_memory()
-    classifier = Adaptation(
+    built = Adaptation(
         support=support,
         weights=weights or [],
         finetune=finetune,
@@ -82,9 +83,9 @@ def adapt(
         read_backbone=read_backbone,
         announce=lambda images: print("\n".join(what_was_read(images)), flush=True),
     ).run(out)
-    details = classifier.details
+    details = built.classifier.details
     print(*_comparison(details.get("compared", [])), *_making(details), sep="\n")
-    print(*_estimate(details), sep="\n")
+    print(*_estimate(details), *filter(None, [most_doubtful(built)]), sep="\n")
     log.info(f"Saved the classifier in {out}")
 
 

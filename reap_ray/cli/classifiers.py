@@ -1,19 +1,18 @@
-"""`reap predict` and `reap score`."""
+"""`reap predict`, `reap score` and `reap explain`."""
 
 import json
 from collections.abc import Iterator
+from itertools import islice
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from reap_ray.cli.arguments import Overrides, default_job
-from reap_ray.common.allocator import keep_freed_memory
+from reap_ray.cli.arguments import Overrides, default_job, load_classifier, refuse_other_keys
 from reap_ray.common.errors import InputError
 from reap_ray.common.progress import log
 from reap_ray.common.text import csv_line, redact
 
 if TYPE_CHECKING:
-    from reap_ray.classifier.classifier import Classifier
     from reap_ray.classifier.judging.scorecard import Scorecard
     from reap_ray.data.image_set import Skipped
     from reap_ray.data.unlabelled import FoundImage
@@ -22,6 +21,10 @@ Folder = Annotated[str, typer.Argument(metavar="DIR", help="What `reap adapt` ma
 Device = Annotated[str, typer.Option(help="auto, cpu or cuda.")]
 Precision = Annotated[
     str | None, typer.Option(help="auto, float32 or bfloat16. By default, the classifier's own.")
+]
+SupportImages = Annotated[
+    str | None,
+    typer.Option(metavar="PATH", help="Where the classifier's own images are, if they have moved."),
 ]
 
 
@@ -35,24 +38,26 @@ def predict(
     unknown: Annotated[
         bool, typer.Option("--unknown", help="Label an image of no known class 'unknown'.")
     ] = False,
+    min_confidence: Annotated[
+        float, typer.Option(metavar="P", help="Leave the label empty below this, from 0 to 1.")
+    ] = 0,
     device: Device = "auto",
     precision: Precision = None,
 ) -> None:
     """Label images, as CSV on standard output."""
     choice = default_job([f"scaling.device={device}"]).scaling.device
     from reap_ray.classifier.columns import Columns
-    from reap_ray.data.overview import what_was_left_out
     from reap_ray.data.unlabelled import find_images
 
     skipped: list[Skipped] = []
     found = _set_aside(find_images(images), skipped)
-    loaded = _load(classifier, choice, precision)
-    columns = Columns(loaded, top, probabilities, unknown)
+    loaded = load_classifier(classifier, choice, precision)
+    columns = Columns(loaded, top, probabilities, unknown, min_confidence)
     columns.check()
     print(csv_line(["path", *columns.types()]), end="")
     labelled = unreadable = 0
     for image, outcome in loaded.readings(found, lambda image: image.file.location):
-        path = image.path if image.file.location.is_local else str(image.file.location)
+        path = _shown_path(image)
         if isinstance(outcome, InputError):
             log.warning(f"{path}: {outcome}")
             unreadable += 1
@@ -60,6 +65,16 @@ def predict(
             cells = (v if isinstance(v, str) else f"{v:.4f}" for v in columns.values(outcome))
             print(csv_line([path, *cells]), end="")
             labelled += 1
+    _conclude(images, labelled, unreadable, skipped)
+
+
+def _shown_path(image: "FoundImage") -> str:
+    return image.path if image.file.location.is_local else str(image.file.location)
+
+
+def _conclude(images: list[str], labelled: int, unreadable: int, skipped: "list[Skipped]") -> None:
+    from reap_ray.data.overview import what_was_left_out
+
     for file in skipped:
         if file.damaged:
             log.warning(f"{file.path}: {file.reason}")
@@ -93,25 +108,22 @@ def score(
         str | None,
         typer.Option(metavar="FILE", help="The page. Without --json, DIR-score.html by default."),
     ] = None,
+    support: SupportImages = None,
     device: Device = "auto",
     precision: Precision = None,
 ) -> None:
     """Measure a classifier, and draw its mistakes on a page."""
     job = default_job([f"scaling.device={device}", *(overrides or [])])
-    for override in overrides or []:
-        if (key := override.partition("=")[0]) not in ("data.bad_images", "scaling.device"):
-            raise InputError(f"`reap score` measures a classifier as it is. Leave out {key}.")
-    from reap_ray.classifier.judging.score_page import claim_page
+    refuse_other_keys(overrides, "`reap score` measures", "data.bad_images")
+    from reap_ray.classifier.judging.scorecard import PAGE
     from reap_ray.common.location import Location
 
     name = Location.of(classifier).name
     if page is None and not as_json:
         page = f"{name}-score.html"
     if page is not None:
-        if not Location.of(page).name.lower().endswith((".html", ".htm")):
-            raise InputError(f"--page names the file to write, such as score.html, and not {page}.")
-        claim_page(page)
-    loaded = _load(classifier, job.scaling.device, precision)
+        PAGE.check(page)
+    loaded = load_classifier(classifier, job.scaling.device, precision, support)
     card = loaded.score(labelled, bad_images=job.data.bad_images)
     print(json.dumps(card.to_dict(), indent=1) if as_json else _in_words(card), flush=True)
     if page:
@@ -135,13 +147,51 @@ def _in_words(card: "Scorecard") -> str:
             f"Accuracy: {with_interval(card.accuracy, card.interval)} on {card.images} images",
             f"Balanced accuracy: {with_interval(card.balanced_accuracy, card.balanced_interval)}",
             f"Calibration error: {card.calibration_error:.1f} points",
+            "Confidence  Labelled  Accuracy",
+            *(
+                f"{cut.confidence:10.4f}  {percent(cut.coverage):>8}  {percent(cut.accuracy):>8}"
+                for cut in card.coverage[::-2][::-1]
+            ),
+            *(
+                f"For {goal}% right: --min-confidence {cut.confidence:.4f} labels "
+                f"{percent(cut.coverage)} of the images"
+                if cut
+                else f"For {goal}% right: these images can show no threshold"
+                for goal, cut in card.thresholds.items()
+            ),
         ]
     )
 
 
-def _load(folder: str, device: str, precision: str | None) -> "Classifier":
-    from reap_ray.classifier.classifier import Classifier
-    from reap_ray.common.devices import local_device
+def explain(
+    classifier: Folder,
+    images: Annotated[list[str], typer.Argument(help="Image files, or folders of them.")],
+    page: Annotated[
+        str | None, typer.Option(metavar="FILE", help="The page. By default, DIR-explain.html.")
+    ] = None,
+    support: SupportImages = None,
+    device: Device = "auto",
+    precision: Precision = None,
+) -> None:
+    """Show why images got their labels: where the evidence lies, and which examples weigh most."""
+    choice = default_job([f"scaling.device={device}"]).scaling.device
+    from reap_ray.classifier.explaining import explanation
+    from reap_ray.common.location import Location
+    from reap_ray.data.unlabelled import find_images
 
-    keep_freed_memory()
-    return Classifier.load(folder, device=local_device(device).type, precision=precision)
+    name, skipped = Location.of(classifier).name, list["Skipped"]()
+    explanation.PAGE.check(page := f"{name}-explain.html" if page is None else page)
+    found = list(islice(_set_aside(find_images(images), skipped), explanation.MOST_IMAGES + 1))
+    if len(found) > explanation.MOST_IMAGES:
+        raise InputError(f"A page explains up to {explanation.MOST_IMAGES} images. Name fewer.")
+    loaded = load_classifier(classifier, choice, precision, support)
+    named = [(_shown_path(image), image.file.location) for image in found]
+    explained, faults = explanation.explain(loaded, named)
+    for each in explained:
+        print(each.in_words())
+    if explained:
+        explanation.write_page(page, f"Why {name} gave these labels", loaded, explained)
+        log.info(f"See the heat maps and the examples in {redact(page)}")
+    for fault in faults:
+        log.warning(fault)
+    _conclude(images, len(explained), len(faults), skipped)

@@ -58,6 +58,11 @@ class Progress:
         self._listener = _listener.get()
         self._tell(None)
 
+    def skip(self, count: int) -> None:
+        """Work that was found done, and so says nothing of the speed."""
+        self._done += count
+        self._done_at_start += count
+
     def advance(self, count: int = 1, note: str = "") -> None:
         self._done += count
         now = time.monotonic()

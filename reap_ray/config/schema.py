@@ -154,6 +154,8 @@ class PredictConfig(Section):
     """Add a column for each class."""
     unknown: Scores[bool] = False
     """Label an image `unknown` if it is like none of the classes."""
+    min_confidence: Scores[Annotated[float, Field(ge=0, le=1)]] = 0.0
+    """Leave the label empty below this confidence."""
     embeddings: Scores[bool] = False
     """Add each image's feature, as the head sees it."""
 

@@ -40,8 +40,7 @@ def with_groups(records: list[Record], given: FilesAtPath) -> list[Record]:
 
 def subfolders(images: ImageSet) -> list[list[str]]:
     """For each image, the folders between its class's and itself, but for the likes of images/."""
-    names, classes = (images.table[column].to_pylist() for column in ("name", "class_name"))
-    return list(map(_subfolders, names, classes))
+    return list(map(_subfolders, images.short_names, images.table["class_name"].to_pylist()))
 
 
 def _subfolders(name: str, class_name: str) -> list[str]:

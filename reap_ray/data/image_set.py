@@ -1,6 +1,7 @@
 """The one table behind every layout."""
 
 import hashlib
+import posixpath
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -78,6 +79,8 @@ class ImageSet:
     warnings: tuple[str, ...] = ()
     pack: PackDetails | None = None
     store: StoreReader = field(default_factory=StoreReader, compare=False, repr=False)
+    in_memory: Mapping[str, bytes] = field(default_factory=dict, compare=False, repr=False)
+    """The content of each `file` that lies on no disk."""
 
     def ordered(self) -> "ImageSet":
         order = [(column, "ascending") for column in ("class_name", "digest", "name")]
@@ -136,6 +139,15 @@ class ImageSet:
     def groups(self) -> list[str]:
         return self.table["group"].to_pylist()
 
+    @property
+    def short_names(self) -> list[str]:
+        """Whole paths lose the folders that they share, which say nothing of any one image."""
+        names = self.table["name"].to_pylist()
+        if len(self.counts) < 2 or not all(map(posixpath.isabs, names)):
+            return names
+        shared = posixpath.commonpath(map(posixpath.dirname, names))
+        return [posixpath.relpath(name, shared) for name in names]
+
     def renamed(self, classes: Mapping[str, str]) -> "ImageSet":
         names = pa.array([classes[name] for name in self.table["class_name"].to_pylist()])
         column = self.table.schema.get_field_index("class_name")
@@ -143,6 +155,9 @@ class ImageSet:
 
     def only_rows(self, wanted: Sequence[bool] | np.ndarray) -> "ImageSet":
         return replace(self, table=self.table.filter(pa.array(wanted, pa.bool_())))
+
+    def taken(self, rows: Sequence[int]) -> "ImageSet":
+        return replace(self, table=self.table.take(list(rows)))
 
     def only_classes(self, wanted: Sequence[str]) -> "ImageSet":
         if absent := [name for name in wanted if name not in self.counts]:
@@ -165,6 +180,12 @@ class ImageSet:
 
     def file(self, index: int) -> Location:
         return replace(self.home, path=self.table["file"][index].as_py())
+
+    def path(self, index: int) -> str:
+        """What names it in a table that may lie anywhere: its file, if it has one of its own."""
+        file, offset, _ = self._span(index)
+        has_none = offset or file in self.in_memory
+        return self.table["name"][index].as_py() if has_none else str(self.file(index))
 
     def encoded(self, index: int) -> bytes:
         return next(self.all_encoded([index]))
@@ -192,6 +213,8 @@ class ImageSet:
 
     def _read(self, index: int) -> bytes | FileNotFoundError:
         file, offset, length = self._span(index)
+        if file in self.in_memory:
+            return self.in_memory[file]
         try:
             return replace(self.home, path=file).read_bytes(offset, length)
         except FileNotFoundError as error:

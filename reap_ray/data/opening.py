@@ -1,4 +1,4 @@
-"""From a path to an ImageSet."""
+"""From a path, or from images in memory, to an ImageSet."""
 
 import os
 from collections.abc import Sequence
@@ -19,20 +19,26 @@ from reap_ray.data.layouts.listing import FilesAtPath, Listing, Record
 from reap_ray.data.layouts.questions import Question
 from reap_ray.data.layouts.splits import choose_splits
 from reap_ray.data.layouts.tables.parquet import fetch_from_hub
+from reap_ray.data.memory.items import Images, Item, Values, items_of
+from reap_ray.data.memory.listing import list_items
 from reap_ray.data.overview import what_was_left_out
 from reap_ray.data.packs.parquet_shards import SHARD_PREFIX
 from reap_ray.data.packs.reading import MANIFEST, read_pack
 from reap_ray.data.scan import scan
 from reap_ray.data.tree import single_file, walk
+from reap_ray.data.unlabelled import list_pool
 from reap_ray.runs.data_summary import NEW_MAPPING, DataSummary, PixelMapping
 
 BadImages = Literal["stop", "skip"]
+_GIVEN = "The given set"
 _LAYOUT_OPTIONS = ("table", "path", "label", "group", "level", "ignore", "unlabelled", "keep")
 
 
 def open_images(
-    path: str | os.PathLike[str],
+    path: str | os.PathLike[str] | Images,
     *,
+    labels: Values = None,
+    groups: Values = None,
     root: str | None = None,
     bad_images: BadImages = "stop",
     cache: Location | None = None,
@@ -42,8 +48,9 @@ def open_images(
 
     `path` may end in options, such as `::split=train`. A relative one starts from `root`.
     `pixels` scales deep images as those of another set were, and not by their own range.
+    Images in memory may take the place of `path`, with their `labels` and `groups`.
     """
-    return Opener(root, bad_images, cache, pixels, needs_labels=False).open(path)
+    return Opener(root, bad_images, cache, pixels, needs_labels=False).open(path, labels, groups)
 
 
 @dataclass(frozen=True)
@@ -60,8 +67,49 @@ class Opener:
     recorded: DataSummary | None = None
     """What a run read there before. Loose files are decoded by the same rules again."""
 
-    def open(self, path: str | os.PathLike[str] | Address) -> ImageSet:
-        address = path if isinstance(path, Address) else Address.parse(os.fspath(path))
+    def open(self, given: Images, labels: Values = None, groups: Values = None) -> ImageSet:
+        """A path, an Address, or images in memory."""
+        is_plain = labels is None and groups is None
+        if isinstance(given, str | os.PathLike | Address):
+            if not is_plain:
+                raise InputError(
+                    "labels= and groups= go with images in memory. Name the columns of a table at "
+                    "a path as in 'PATH::label=COLUMN::group=COLUMN'."
+                )
+            return self._at(
+                given if isinstance(given, Address) else Address.parse(os.fspath(given))
+            )
+        if is_plain and isinstance(given, ImageSet) and self._suits(given):
+            return given.only_rows(given.labels >= 0) if self.needs_labels else given
+        return self.open_items(items_of(given, labels, groups))[0]
+
+    def open_items(self, items: Sequence[Item]) -> tuple[ImageSet, list[Record]]:
+        """And the records in the items' order, whose locations are the set's files."""
+        listing = list_items(items, self.pixels or NEW_MAPPING, self.known_classes)
+        if self.needs_labels:
+            if not any(item.label for item in items):
+                raise InputError(
+                    "These images have no labels. Give one for each, as in labels=['cat', 'dog']."
+                )
+            _leave_out_unlabelled(listing, _GIVEN)
+        images = self._check(Address(""), None, Location(_GIVEN), listing, self.pixels)
+        held = {r.location.path: r.content for r in listing.records if r.content is not None}
+        self._report(images, _GIVEN)
+        return replace(images, in_memory=held), listing.records
+
+    def open_pool(self, address: Address) -> ImageSet:
+        """Every image file at a path, as `predict` finds them: no folder or table is a label."""
+        location = _require_path(address, self.root)
+        listing = list_pool(address, location)
+        images = self._check(address, self.cache or user_cache(), location, listing, self.pixels)
+        self._report(images, str(location))
+        return images
+
+    def _suits(self, images: ImageSet) -> bool:
+        is_read_alike = not self.pixels or self.pixels.key == images.pixels.key
+        return is_read_alike and bool(images.counts or not self.needs_labels)
+
+    def _at(self, address: Address) -> ImageSet:
         shown, cache = redact(address.where), self.cache or user_cache()
         if address.where.startswith(demo.PREFIX):
             location = demo.write_demo(address.where, cache)
@@ -109,7 +157,8 @@ class Opener:
                 _leave_out_unlabelled(listing, location)
             if address.group and listing.records and listing.layout != "parquet":
                 listing.records = with_groups(listing.records, given)
-            images = self._check(given, location, listing, self.pixels or self._earlier_mapping)
+            pixels = self.pixels or self._earlier_mapping
+            images = self._check(given.address, given.cache, location, listing, pixels)
         return images.only_classes(address.wanted_classes) if address.wanted_classes else images
 
     @property
@@ -126,7 +175,8 @@ class Opener:
         mapping = given.address.pixels(self.pixels or images.pixels)
         if mapping.key != images.pixels.key:
             listing = _listing_of_pack(images, mapping)
-            images = replace(self._check(given, location, listing, mapping), pack=images.pack)
+            checked = self._check(given.address, given.cache, location, listing, mapping)
+            images = replace(checked, pack=images.pack)
         if self.needs_labels and images.unlabelled:
             listing = _listing_of_pack(images, images.pixels)
             _leave_out_unlabelled(listing, location)
@@ -135,9 +185,14 @@ class Opener:
         return images
 
     def _check(
-        self, given: FilesAtPath, location: Location, listing: Listing, pixels: PixelMapping | None
+        self,
+        address: Address,
+        cache: Location | None,
+        location: Location,
+        listing: Listing,
+        pixels: PixelMapping | None,
     ) -> ImageSet:
-        address, layout = given.address, listing.layout
+        layout = listing.layout
         records = [row for row in listing.records if address.is_wanted(row.class_name)]
         if listing.records and not records:
             names = name_some(sorted(listing.classes)) or "none"
@@ -145,7 +200,7 @@ class Opener:
         found = scan(
             records,
             location,
-            given.cache,
+            cache,
             address.pixels(pixels or NEW_MAPPING),
             fit_range=pixels is None and not address.range,
             keep_blank=self._earlier_mapping is not None,
@@ -154,7 +209,10 @@ class Opener:
         if not found.table.num_rows or (layout == "pack" and found.bad):
             faults = found.bad or [entry for entry in skipped if entry.damaged] or skipped
             reasons = name_some((f"{entry.path}: {entry.reason}" for entry in faults), 3, "; ")
-            fix = "" if found.bad else " If they lie elsewhere, add ::images=FOLDER to the path."
+            may_lie_elsewhere = listing.label_source and not found.bad
+            fix = " If they lie elsewhere, add ::images=FOLDER to the path." * bool(
+                may_lie_elsewhere
+            )
             raise InputError(
                 f"{location} has no usable images. {reasons or 'None is listed'}.{fix}"
             )
@@ -190,7 +248,7 @@ def _require_path(address: Address, root: str | None) -> Location:
     raise InputError(f"{location} does not exist.{did_you_mean(location.name, beside)} {fix}")
 
 
-def _leave_out_unlabelled(listing: Listing, location: Location) -> None:
+def _leave_out_unlabelled(listing: Listing, location: object) -> None:
     if not (names := [record.name for record in listing.records if not record.class_name]):
         return
     if not listing.classes:

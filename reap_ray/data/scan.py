@@ -54,7 +54,7 @@ class _Finding(NamedTuple):
 def scan(
     records: list[Record],
     origin: Location,
-    cache: Location,
+    cache: Location | None,
     pixels: PixelMapping,
     *,
     fit_range: bool,
@@ -64,7 +64,7 @@ def scan(
     key = content_key(
         _VERSION, str(origin), pixels.bands, pixels.edition, pixels.windows, keep_blank
     )
-    findings = _Findings(cache / "scans" / f"{key}.parquet", origin, keep_blank)
+    findings = _Findings(cache and cache / "scans" / f"{key}.parquet", origin, keep_blank)
     findings.examine([record for record in records if record not in findings], pixels, fit_range)
     scaled = [record for record in records if findings[record].extent]
     if scaled and fit_range:
@@ -99,14 +99,14 @@ def _with_range(pixels: PixelMapping, found: list[_Finding]) -> PixelMapping:
 class _Findings:
     """Kept between runs, so that unchanged good files are not read again."""
 
-    def __init__(self, file: Location, origin: Location, keep_blank: bool) -> None:
+    def __init__(self, file: Location | None, origin: Location, keep_blank: bool) -> None:
         self._keep_blank = keep_blank
         self._file, self._origin, self._changed = file, origin, False
         self._known: dict[str, _Finding] = {}
         self._save_at = time.monotonic() + _SAVE_SECONDS
         try:
             with suppress(OSError):
-                rows = file.read_table().to_pylist()
+                rows = file.read_table().to_pylist() if file else []
                 self._known = {row.pop("identity"): _Finding(**row) for row in rows}
         except (DamagedFileError, KeyError, TypeError):
             log.info(f"{file} was damaged, so the images of {origin} are checked again.")
@@ -138,7 +138,7 @@ class _Findings:
                     self.save()
 
     def save(self) -> None:
-        if not self._changed:
+        if not (self._changed and self._file):
             return
         started, known = time.monotonic(), self._known.items()
         good = [{"identity": key, **found._asdict()} for key, found in known if not found.problem]
@@ -158,7 +158,8 @@ def _examine(
     """`only_measure` leaves an image that needs the set's range without a digest."""
     found = _Finding()
     try:
-        data = reader.read(record.location, record.offset, record.length)
+        if (data := record.content) is None:
+            data = reader.read(record.location, record.offset, record.length)
         read = read_pixels(data, pixels)
         if isinstance(read, Raster) and read.needs_range:
             found = _Finding(extent=list(map(float, extent_of(read.values))), bits=read.bits)

@@ -14,8 +14,11 @@ import pyarrow as pa
 
 from reap_ray.common.errors import InputError
 from reap_ray.common.location import Location
+from reap_ray.data.address import Address
 from reap_ray.data.file_types import is_image, is_note, why_unread
 from reap_ray.data.image_set import SCHEMA, ImageSet, Skipped, pixel_digest
+from reap_ray.data.layouts.listing import Listing, Record
+from reap_ray.data.packs.reading import MANIFEST
 from reap_ray.data.pixels.decoding import decode_visible
 from reap_ray.data.pixels.raster import BadImageError
 from reap_ray.data.tree import File, single_file, walk, walk_disk
@@ -51,6 +54,25 @@ def find_image_files(name: str) -> Iterator[FoundImage | Skipped]:
             yield FoundImage(path, file)
         else:
             yield Skipped(path, why_unread(inner), damaged=not is_note(inner))
+
+
+def list_pool(address: Address, location: Location) -> Listing:
+    if address.without_pixel_options() != Address(address.where):
+        raise InputError(
+            "Of a path's options, unlabelled images take only ::range= and ::bands=. Remove the "
+            "others, and name the folder that holds the images."
+        )
+    if not location.is_folder() or (location / MANIFEST).exists():
+        raise InputError(f"{location} is no folder of image files. Give the one that holds them.")
+    listing = Listing("unlabelled", "")
+    for found in find_image_files(location.uri):
+        if isinstance(found, FoundImage):
+            listing.records.append(Record.of(found.file, ""))
+        else:
+            listing.skipped.append(found)
+    if not listing.records and not any(each.damaged for each in listing.skipped):
+        raise InputError(f"Found no images in {location}. Give a folder that holds some.")
+    return listing
 
 
 def open_found(found: Iterable[FoundImage], pixels: PixelMapping) -> list[ImageSet]:

@@ -20,7 +20,6 @@ from reap_ray.features.featurizer import Featurizer
 from reap_ray.features.parts import Features
 from reap_ray.features.row_store import DamagedEntryError, discard
 from reap_ray.features.views import View, squares_of, stack_views
-from reap_ray.runs.origin import Origin
 
 CPU_IMAGES_PER_THREAD = 8
 """More in one pass are slower: their tensors leave the cache, and each costs page faults."""
@@ -28,39 +27,61 @@ _ACTIVITY = "Extracting features"
 Item = TypeVar("Item")
 
 
-def featurize(images: ImageSet, featurizer: Featurizer, cache: Location | None = None) -> Features:
+def featurize(
+    images: ImageSet,
+    featurizer: Featurizer,
+    cache: Location | None = None,
+    progress: Progress | None = None,
+) -> Features:
     """A row for each image, on the CPU. A cache that fails costs time, and nothing else."""
     if cache and not featurizer.registers.numel():
         try:
-            return _through(cache, images, featurizer)
+            return _through(cache, images, featurizer, progress)
         except (DamagedEntryError, OSError) as error:
             log.info(f"Going on without the cache in {cache}: {first_line(error)}")
-    progress = Progress(_ACTIVITY, len(images))
+    progress = progress or Progress(_ACTIVITY, len(images))
     return Features.mean(
         features_by_view(images, range(len(images)), featurizer, progress=progress)
     )
 
 
-def _through(cache: Location, images: ImageSet, featurizer: Featurizer) -> Features:
-    config = featurizer.config.model_copy(update={"precision": featurizer.rounded.precision})
-    encoder = featurizer.encoder
-    weights = encoder.to_backbone(Origin(weights="")).fingerprint
-    stores = stores_of(cache, images, weights, config, encoder.device.type, compact=False)
-    if not (missing := missing_features(stores, len(images))):
+def featurize_in_pieces(
+    images: ImageSet, featurizer: Featurizer, cache: Location | None, size: int
+) -> Iterator[Features]:
+    """For a set whose features would not fit in memory. Each piece is cached as a set."""
+    progress = Progress(_ACTIVITY, len(images))
+    for start in range(0, len(images), size):
+        piece = images.taken(range(len(images))[start : start + size])
+        yield featurize(piece, featurizer, cache, progress)
+
+
+def _through(
+    cache: Location, images: ImageSet, featurizer: Featurizer, progress: Progress | None
+) -> Features:
+    weights, config, device = featurizer.identity
+    stores = stores_of(cache, images, weights, config, device, compact=False)
+    missing = missing_features(stores, len(images))
+    if progress:
+        progress.skip(len(images) - sum(map(len, missing)))
+    elif not missing:
         log.info(f"The features of these {len(images)} images are already in the cache.")
     try:
-        return _completed(stores, missing, images, featurizer)
+        return _completed(stores, missing, images, featurizer, progress)
     except DamagedEntryError as error:
         log.info(str(error))
         for store in stores.values():  # the damage may go further
             discard(store.folder)
-        return _completed(stores, missing_features(stores, len(images)), images, featurizer)
+        return _completed(stores, missing_features(stores, len(images)), images, featurizer, None)
 
 
 def _completed(
-    stores: Stores, missing: dict[range, Stores], images: ImageSet, featurizer: Featurizer
+    stores: Stores,
+    missing: dict[range, Stores],
+    images: ImageSet,
+    featurizer: Featurizer,
+    progress: Progress | None,
 ) -> Features:
-    progress = Progress(_ACTIVITY, sum(map(len, missing)))
+    progress = progress or Progress(_ACTIVITY, sum(map(len, missing)))
     for rows, lacking in missing.items():
         store_features(images, rows, featurizer, lacking, progress=progress)
     return read_features(stores, len(images))

@@ -13,6 +13,7 @@ from reap_ray.config.target_stage import EvalConfig
 from reap_ray.features.parts import Features
 from reap_ray.features.readouts import READOUTS
 from reap_ray.features.views import VIEWS
+from reap_ray.runs.origin import Origin
 
 
 class Featurizer(nn.Module):
@@ -29,6 +30,13 @@ class Featurizer(nn.Module):
     @cached_property
     def rounded(self) -> Encoder:
         return at_precision(self.encoder, self.config.precision)
+
+    @cached_property
+    def identity(self) -> tuple[str, EvalConfig, str]:
+        """What decides its features, if it has no registers: weights, keys and kind of device."""
+        weights = self.encoder.to_backbone(Origin(weights="")).fingerprint
+        config = self.config.model_copy(update={"precision": self.rounded.precision})
+        return weights, config, self.encoder.device.type
 
     def forward(
         self, pixels: Sequence[Tensor], episodes: Tensor | None = None, trunk_blocks: int = 0

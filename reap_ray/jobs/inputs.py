@@ -101,6 +101,8 @@ class InputLoader:
 
     recorded: dict[str, DataSummary] = field(default_factory=dict)
     """What the run that is resumed read, by path."""
+    in_memory: dict[str, ImageSet] = field(default_factory=dict)
+    """By the names that stand for them in the job."""
     _sets: dict[tuple[str, ...], ImageSet] = field(default_factory=dict)
     _backbones: dict[BackboneConfig, Backbone] = field(default_factory=dict)
     _names: dict[str, SetNames] = field(default_factory=dict)
@@ -142,6 +144,8 @@ class InputLoader:
         return self._names[key]
 
     def _images(self, path: str, job: Job) -> ImageSet:
+        if path in self.in_memory:
+            return self.in_memory[path]
         key = (path, job.data.root, job.data.bad_images)
         if key not in self._sets:
             recorded = self.recorded.get(redact(path))

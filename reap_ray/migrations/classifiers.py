@@ -1,4 +1,4 @@
-"""Classifiers of formats 1 to 4."""
+"""Classifiers of earlier releases."""
 
 from typing import Any
 
@@ -36,4 +36,4 @@ def upgraded_head(tensors: dict[str, Any]) -> dict[str, Any]:
 
 
 def upgraded_support(header: dict[str, Any]) -> dict[str, Any]:
-    return {"ties": {}, "folders": {}, "imageless": [], "names": []} | header
+    return {"ties": {}, "folders": {}, "imageless": [], "names": [], "originals": {}} | header

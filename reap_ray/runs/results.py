@@ -65,13 +65,16 @@ class PredictionCounts(Record):
     labels: dict[str, int]
     """Images, by the label that they got."""
     unreadable: int
+    withheld: int = 0
+    """Images below predict.min_confidence."""
 
     @property
     def labelled(self) -> int:
         return sum(self.labels.values())
 
     def __str__(self) -> str:
-        return f"{self.labelled} labelled, {self.unreadable} unreadable"
+        withheld = f"{self.withheld} withheld, " if self.withheld else ""
+        return f"{self.labelled} labelled, {withheld}{self.unreadable} unreadable"
 
 
 class Results(Record):

@@ -49,7 +49,8 @@ def log_classifier(
 
 def _log(data: Path, details: Details, store: Store, experiment: str, name: str) -> str:
     import mlflow  # only now: importing it sets variables, unless the store has set them
-    from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
+    from mlflow.types import ColSpec, DataType, ParamSchema, ParamSpec, Schema
+    from mlflow.types.schema import Map
 
     # Text and not `binary`, for which one string that is no base64 would fail a whole request.
     # The column has no name, since MLflow would otherwise refuse a plain list.
@@ -59,10 +60,11 @@ def _log(data: Path, details: Details, store: Store, experiment: str, name: str)
             [
                 ColSpec("string", "label"),
                 ColSpec("double", "confidence"),
+                ColSpec(Map(DataType.double), "probabilities", required=False),
                 ColSpec("string", "error", required=False),
             ]
         ),
-        ParamSchema([ParamSpec("unknown", "boolean", False)]),
+        ParamSchema([ParamSpec(name, "boolean", False) for name in ("unknown", "probabilities")]),
     )
     engine = _TO_RUN_ONNX if (data / pyfunc.ONNX_FILE).exists() else _TO_RUN_TORCH
     mlflow.set_tracking_uri(store.uri)

@@ -14,9 +14,9 @@ from typing import IO, Any, Protocol
 
 import pandas as pd
 
-from reap_ray.classifier.exporting.onnx_classifier import OnnxClassifier
-from reap_ray.classifier.image_sources import ImageSource
+from reap_ray.classifier.exporting.onnx_classifier import Answer, OnnxClassifier
 from reap_ray.common.errors import InputError
+from reap_ray.data.memory.sources import ImageSource
 
 ONNX_FILE = "classifier.onnx"
 # MLflow's server sets the first two, Databricks the third, and a user's own server the last.
@@ -33,7 +33,7 @@ _NOT_A_FILE = "not base64 text; send the bytes of an image file, and not its pat
 class _Labeller(Protocol):
     def stream(
         self, images: Iterable[ImageSource], *, unknown: bool = False
-    ) -> Iterator[tuple[ImageSource, tuple[str, float] | InputError]]: ...
+    ) -> Iterator[tuple[ImageSource, Answer | InputError]]: ...
 
 
 class _Model:
@@ -46,21 +46,23 @@ class _Model:
         A caller in this process may also give paths.
         """
         answer = self._answer_client if _is_served() else self._answer_caller
-        return answer(_listed(model_input), bool(params and params.get("unknown")))
+        asked = params or {}
+        table = answer(_listed(model_input), bool(asked.get("unknown")))
+        return table if asked.get("probabilities") else table.drop(columns="probabilities")
 
     def _answer_client(self, images: list[Any], unknown: bool) -> pd.DataFrame:
         """Only bytes reach the classifier, and a bad image spoils only its own row."""
         files = [_encoded_file(image) for image in images]
         outcomes = self._labeller.stream((f for f in files if f is not None), unknown=unknown)
-        rows: list[tuple[str | None, float | None, str | None]] = []
+        rows: list[tuple[object, ...]] = []
         for file in files:
             outcome = InputError(_NOT_A_FILE) if file is None else next(outcomes)[1]
             if isinstance(outcome, InputError):
-                rows.append((None, None, str(outcome)))
+                rows.append((None, None, None, str(outcome)))
             else:
                 rows.append((*outcome, None))
         # As objects, since JSON has a null but no NaN.
-        return pd.DataFrame(rows, columns=["label", "confidence", "error"], dtype=object)
+        return pd.DataFrame(rows, columns=[*Answer._fields, "error"], dtype=object)
 
     def _answer_caller(self, images: list[Any], unknown: bool) -> pd.DataFrame:
         rows = []
@@ -69,7 +71,7 @@ class _Model:
                 name = source if isinstance(source, str | os.PathLike) else "an image"
                 raise InputError(f"Cannot read {name}: {outcome}.")
             rows.append(outcome)
-        return pd.DataFrame(rows, columns=["label", "confidence"])
+        return pd.DataFrame(rows, columns=Answer._fields)
 
 
 def _is_served() -> bool:
@@ -95,7 +97,7 @@ def _encoded_file(image: Any) -> bytes | None:
 def _file_or_path(image: Any) -> Any:
     """Unlike an image's path, base64 never holds a dot."""
     is_long_text = isinstance(image, str) and len(image) >= _SHORTEST_ENCODED_IMAGE
-    return (is_long_text and _encoded_file(image)) or image
+    return (_encoded_file(image) or image) if is_long_text else image
 
 
 def _read_csv(csv_input: IO[str], schema: object = None) -> pd.DataFrame:

@@ -1,12 +1,12 @@
-"""From a folder of a few labelled images to a Classifier."""
+"""From a few labelled images to a Classifier."""
 
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from reap_ray.backbones.backbone import Backbone
-from reap_ray.backbones.encoder import Encoder
 from reap_ray.backbones.weights.sources import load_backbone
 from reap_ray.classifier.building.adding import (
     job_of,
@@ -16,27 +16,28 @@ from reap_ray.classifier.building.adding import (
     start_of,
 )
 from reap_ray.classifier.building.candidates import best_of
-from reap_ray.classifier.building.extracting import with_features
-from reap_ray.classifier.building.fitting import Start, build
+from reap_ray.classifier.building.doubts import most_doubtful
+from reap_ray.classifier.building.extracting import FeaturesOf, with_features
+from reap_ray.classifier.building.fitting import Built, Start, build
 from reap_ray.classifier.building.gathering import gather, with_classes
 from reap_ray.classifier.building.pool import find_pool, open_pool
-from reap_ray.classifier.building.recipe import adaptation_job
+from reap_ray.classifier.building.recipe import adaptation_job, featurizer_of
 from reap_ray.classifier.building.wording import read_names, split_classes, text_tower_of, words_of
 from reap_ray.classifier.classifier import Classifier
 from reap_ray.classifier.description import FILE
 from reap_ray.classifier.judging.folds import Folds
 from reap_ray.classifier.labelled import open_as_before
 from reap_ray.classifier.support import Support
-from reap_ray.common.devices import local_device
 from reap_ray.common.errors import InputError, name_some
 from reap_ray.common.guard import OutputFolder
 from reap_ray.common.location import user_cache
+from reap_ray.common.progress import log
 from reap_ray.config.loading import with_values
 from reap_ray.config.schema import Job
 from reap_ray.data.image_set import ImageSet
+from reap_ray.data.memory.items import Images, Values
 from reap_ray.data.opening import Opener
-from reap_ray.features.featurizer import Featurizer
-from reap_ray.runs.auto_precision import settled_here
+from reap_ray.features.featurize import featurize
 from reap_ray.runs.cleaning import trim_features
 from reap_ray.runs.data_summary import NEW_MAPPING
 
@@ -44,19 +45,23 @@ Place = str | os.PathLike[str]
 
 
 def adapt(
-    support: Place | None = None,
+    support: Place | Images = None,
     weights: Place | Sequence[Place] = (),
     *,
+    labels: Values = None,
+    groups: Values = None,
     finetune: bool = False,
     folds: int = 3,
     settings: Mapping[str, Any] | None = None,
-    unlabelled: Place | Sequence[Place] = (),
+    unlabelled: Place | Sequence[Place] | Images = (),
     add_to: Place | Classifier | None = None,
     classes: Sequence[str] | None = None,
     about: str | None = None,
     describe: Place | Mapping[str, str] | None = None,
 ) -> Classifier:
-    """Build a classifier from the labelled images at `support`, the names of `classes`, or both.
+    """Build a classifier from the labelled images of `support`, the names of `classes`, or both.
+
+    Images in memory come with `labels`, and any `groups`: one for each, or a column's title.
 
     With no `weights` it downloads the most accurate ones, which also read the class names. `about`
     is a phrase with `{}` for a name, and `describe` gives classes other words than their names.
@@ -66,13 +71,15 @@ def adapt(
     classifier with its images and these. A small frozen classifier's accuracy is estimated by
     leaving one image of each class out, and any other's over `folds` folds.
     """
-    return Adaptation(
-        support=None if support is None else os.fspath(support),
-        weights=_texts(weights),
+    built = Adaptation(
+        support=support,
+        labels=labels,
+        groups=groups,
+        weights=_texts(weights, "weights"),
         finetune=finetune,
         folds=folds,
         settings=list((settings or {}).items()),
-        unlabelled=_texts(unlabelled),
+        unlabelled=unlabelled,
         add_to=os.fspath(add_to) if isinstance(add_to, os.PathLike) else add_to,
         classes=split_classes(classes)
         if isinstance(classes, str)
@@ -80,31 +87,42 @@ def adapt(
         about=about,
         describe=os.fspath(describe) if isinstance(describe, os.PathLike) else describe,
     ).run()
+    if line := most_doubtful(built):
+        log.info(line)
+    return built.classifier
 
 
-def _texts(places: Place | Sequence[Place] | None) -> list[str]:
-    listed = [places] if isinstance(places, str | os.PathLike) else places
-    return [os.fspath(place) for place in listed or ()]
+def _texts(places: Place | Sequence[Place] | None, option: str) -> list[str]:
+    listed = [places] if isinstance(places, str | os.PathLike) else () if places is None else places
+    try:
+        return [os.fspath(place) for place in listed]
+    except TypeError:
+        raise InputError(f"{option} takes paths or names. Give any labels as labels=.") from None
 
 
 @dataclass(frozen=True, kw_only=True)
 class Adaptation:
     """What `adapt` and `reap adapt` were asked for."""
 
-    support: str | None
-    weights: list[str]
-    finetune: bool
-    folds: int
+    support: Place | Images
+    labels: Values = None
+    groups: Values = None
+    weights: Sequence[str]
+    finetune: bool = False
+    folds: int = 3
     settings: list[tuple[str, Any]]
-    unlabelled: list[str]
-    add_to: str | Classifier | None
-    classes: list[str]
-    about: str | None
-    describe: str | Mapping[str, str] | None
+    unlabelled: Sequence[Place] | Images = ()
+    add_to: str | Classifier | None = None
+    classes: Sequence[str] = ()
+    about: str | None = None
+    describe: str | Mapping[str, str] | None = None
     read_backbone: Callable[[Job], Backbone] = lambda job: load_backbone(job.backbone)
     announce: Callable[[ImageSet], None] = lambda images: None
+    """Is given the labelled images before any work on them."""
+    features_of: FeaturesOf | None = None
+    """In place of the backbone behind the user's cache."""
 
-    def run(self, out: str | None = None) -> Classifier:
+    def run(self, out: str | None = None) -> Built:
         """From the images to a classifier, saved in `out` if that is given."""
         if out is not None:
             OutputFolder.claim(out, last=FILE)
@@ -126,6 +144,7 @@ class Adaptation:
         pixels = images.pixels if images else earlier_pixels
         pool, built = open_pool(unlabelled, pixels), {}
         cache = user_cache() if job.eval.cache_gb else None
+        extract = self.features_of or partial(featurize, cache=cache)
         for name, start in starts.items():
             names = None
             if start.text_tower and job.eval.names == "auto":
@@ -133,14 +152,14 @@ class Adaptation:
                 read = known.names if known else {}
                 names = read_names(list(support.counts), details, read, cache)
             if not job.tunes:
-                support = with_features(support, known, images, pool, start.featurizer, cache)
+                support = with_features(support, known, images, pool, start.featurizer, extract)
             built[name] = build(start, images, support, job, self.folds, names, pixels)
-        classifier = best_of(built)
+        best = best_of(built)
         if out is not None:
-            classifier.save(out)
+            best.classifier.save(out)
         if cache:
             trim_features(cache, job.eval.cache_gb)
-        return classifier
+        return best
 
     @property
     def _all_settings(self) -> list[tuple[str, Any]]:
@@ -153,8 +172,7 @@ class Adaptation:
                 raise InputError(
                     "Give a folder of labelled images, or names as in --classes cat,dog."
                 )
-            job = adaptation_job(settings, next(iter(self.weights), None), self.finetune)
-            return None, settled_here(job, local_device(job.scaling.device).type)
+            return None, adaptation_job(settings, next(iter(self.weights), None), self.finetune)
         if self.weights or self.finetune:
             raise InputError(
                 "--add-to keeps the classifier's weights. Leave out --weights and --finetune."
@@ -165,12 +183,15 @@ class Adaptation:
     def _gather(self, earlier: Classifier | None, job: Job) -> tuple[ImageSet | None, Support]:
         known, bad_images = earlier._support if earlier else None, job.data.bad_images
         named = [*(known.imageless if known else ()), *self.classes]
+        given = self.labels, self.groups
         if self.support is None:
             return None, with_classes(known or Support([]), named)
         if earlier and known and known.keys:
-            images = open_as_before(self.support, earlier._pixels, earlier.classes, bad_images)
+            images = open_as_before(
+                self.support, earlier._pixels, earlier.classes, bad_images, *given
+            )
         else:  # the first images decide how pixels are read
-            images = Opener(bad_images=bad_images, known_classes=named).open(self.support)
+            images = Opener(bad_images=bad_images, known_classes=named).open(self.support, *given)
         self.announce(images)
         images, support = gather(images, known)
         if known:
@@ -186,10 +207,10 @@ class Adaptation:
                 "Comparing weights needs classes with two images of different things, none without "
                 "images, and two folds or more. Add images, or give one --weights."
             )
-        starts, device = {}, local_device(job.scaling.device)
+        starts = {}
         for name in dict.fromkeys(self.weights or [job.backbone.weights]):
             backbone = self.read_backbone(with_values(job, {"backbone.weights": name}))
-            featurizer = Featurizer(Encoder(backbone).to(device).eval(), job.eval)
+            featurizer = featurizer_of(backbone, job)
             tower = text_tower_of(backbone, images) if job.eval.names == "auto" else None
             starts[name] = Start(featurizer, backbone.origin.weights, backbone.fingerprint, tower)
         return starts

@@ -4,7 +4,6 @@ import math
 from dataclasses import replace
 
 from reap_ray.classifier.building.fitting import Built
-from reap_ray.classifier.classifier import Classifier
 from reap_ray.classifier.details import Candidate
 from reap_ray.classifier.judging.held_out import VARIANCE_FACTOR, HeldOutScores
 from reap_ray.common.text import redact
@@ -34,9 +33,9 @@ def rank(scores: dict[str, HeldOutScores]) -> dict[str, Candidate]:
     return ranked
 
 
-def best_of(built: dict[str, Built]) -> Classifier:
+def best_of(built: dict[str, Built]) -> Built:
     if len(built) == 1:
-        return next(iter(built.values())).classifier
+        return next(iter(built.values()))
     ranked = rank({name: each.held_out for name, each in built.items() if each.held_out})
-    best = built[next(iter(ranked))].classifier
-    return replace(best, details=best.details | {"compared": list(ranked.values())})
+    best, scores = built[next(iter(ranked))]
+    return Built(replace(best, details=best.details | {"compared": list(ranked.values())}), scores)

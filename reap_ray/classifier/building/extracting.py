@@ -1,16 +1,18 @@
 """The features of a support set and its pool, computing only those that are new."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import torch
 from torch import Tensor
 
 from reap_ray.classifier.support import Pool, Support, keys_of
-from reap_ray.common.location import Location
 from reap_ray.common.progress import log
 from reap_ray.data.image_set import ImageSet
-from reap_ray.features.featurize import featurize
 from reap_ray.features.featurizer import Featurizer
+from reap_ray.features.parts import Features
+
+FeaturesOf = Callable[[ImageSet, Featurizer], Features]
 
 
 def with_features(
@@ -19,7 +21,7 @@ def with_features(
     images: ImageSet | None,
     pool: list[ImageSet],
     featurizer: Featurizer,
-    cache: Location | None,
+    features_of: FeaturesOf,
 ) -> Support:
     """`known` has the features of its own images, and of its pool unless there is a new one."""
     if not support.keys:  # only a pass tells the parts
@@ -29,13 +31,13 @@ def with_features(
     sources = [known] if known else []
     if images:
         new = images.only_rows([not known or d not in known.digests for _, d in keys_of(images)])
-        sources += [Support(keys_of(new), featurize(new, featurizer, cache))] if new else []
+        sources += [Support(keys_of(new), features_of(new, featurizer))] if new else []
     support = support.with_features_from(*sources)
     if not pool:
         return support.with_pool(known.pool if known else None)
     rows: dict[str, Tensor] = {}
     for each in pool:
-        values = featurize(each, featurizer, cache).values
+        values = features_of(each, featurizer).values
         rows |= zip((digest for _, digest in keys_of(each)), values, strict=True)
     support = support.with_pool(Pool(sorted(rows), torch.stack([rows[d] for d in sorted(rows)])))
     if not support.pool:

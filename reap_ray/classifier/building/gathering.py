@@ -9,6 +9,7 @@ from scipy.cluster.hierarchy import DisjointSet
 from torch import Tensor
 
 from reap_ray.classifier.building.near_copies import maps_and_outlines, near_copies
+from reap_ray.classifier.originals import Originals
 from reap_ray.classifier.support import Support, keys_of
 from reap_ray.common.errors import InputError, name_some
 from reap_ray.common.progress import log
@@ -51,7 +52,11 @@ def gather(images: ImageSet, known: Support | None = None) -> tuple[ImageSet, Su
             ties[digest].add(min(copies))
     tied = {digest: sorted(each) for digest, each in sorted(ties.items()) if each}
     return images, Support(
-        sorted(keys + kept), ties=tied, folders=folders, outlines=dict(sorted(outlines.items()))
+        sorted(keys + kept),
+        ties=tied,
+        folders=folders,
+        outlines=dict(sorted(outlines.items())),
+        originals=known.originals | Originals.of(images),
     )
 
 

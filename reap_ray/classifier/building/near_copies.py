@@ -1,4 +1,4 @@
-"""Images of one class that are the same picture but for a crop, a turn, light or noise.
+"""Images that are the same picture but for a crop, a turn, light or noise.
 
 Each image's outline, a small map of its edges with its two main tints, is slid over the others.
 That needs no backbone, so all weights are judged on the same folds.
@@ -7,7 +7,7 @@ That needs no backbone, so all weights are judged on the same folds.
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache
 from typing import NamedTuple
 
@@ -33,6 +33,7 @@ _ENOUGH_IN_ANY_CLASS, _ENOUGH_IN_ANY_SET = 0.93, 0.97
 _SHARE_OF_THE_GAP = 0.6
 _MOST_TINT_LEVELS = 14
 _MOST_COMPARED, _MOST_FITTED, _MOST_FOR_CHANCE = 64, 8, 24
+_LEAST_ACROSS_CLASSES, _MOST_FITTED_ACROSS_CLASSES = 0.9, 2
 _PAIRS_AT_ONCE = 1024
 
 
@@ -81,12 +82,33 @@ def near_copies(maps: Tensor, outlines: Tensor, labels: Tensor) -> Iterator[tupl
     by_class = defaultdict[int, dict[tuple[int, int], float]](dict)
     for match, likeness in _fitted(maps, _matches_within_classes(maps, outlines, labels)):
         by_class[int(labels[match.image])][match.image, match.other] = likeness
-    tints = outlines[:, -_TINT_VALUES:].int()
     for pairs in by_class.values():
         least = max(in_set, min(_ENOUGH_IN_ANY_CLASS, _well_above(list(pairs.values()), 0.25)))
         for (image, other), likeness in pairs.items():
-            if likeness > least and (tints[image] - tints[other]).abs().max() <= _MOST_TINT_LEVELS:
+            if likeness > least and _are_tinted_alike(outlines[image], outlines[other]):
                 yield image, other
+
+
+def copies_across_classes(
+    maps: Tensor, outlines: Tensor, labels: Tensor, nearest: Iterable[Tensor]
+) -> Iterator[tuple[int, int]]:
+    """Each image is compared with its `nearest` rows, which a backbone has found."""
+    chance = _well_above(_across_classes(maps, outlines, labels), 0.95)
+    least = min(_ENOUGH_IN_ANY_SET, max(_LEAST_ACROSS_CLASSES, chance))
+
+    def best_matches() -> Iterator[_Match]:
+        for image, others in enumerate(nearest):
+            if len(others := others[labels[others] != labels[image]]):
+                turned = _in_every_turn(outlines[others])
+                yield from _matches(maps, image, others, turned)[:_MOST_FITTED_ACROSS_CLASSES]
+
+    for match, likeness in _fitted(maps, best_matches()):
+        if likeness > least and _are_tinted_alike(outlines[match.image], outlines[match.other]):
+            yield match.image, match.other
+
+
+def _are_tinted_alike(first: Tensor, second: Tensor) -> bool:
+    return bool((first.int() - second)[-_TINT_VALUES:].abs().max() <= _MOST_TINT_LEVELS)
 
 
 def _well_above(likenesses: list[float], quantile: float) -> float:

@@ -3,12 +3,17 @@
 from collections.abc import Iterable
 from typing import Any
 
+from reap_ray.backbones.backbone import Backbone
+from reap_ray.backbones.encoder import Encoder
+from reap_ray.common.devices import local_device
 from reap_ray.common.errors import InputError
 from reap_ray.config.loading import load_job, with_values
 from reap_ray.config.schema import Job
 from reap_ray.config.unused_keys import warn_of_unused_keys
+from reap_ray.features.featurizer import Featurizer
 from reap_ray.heads.prototypes import NearestMean
 from reap_ray.heads.registry import HEADS, load_head
+from reap_ray.runs.auto_precision import settled_here
 
 ACCURATE = {"eval.readout": "layers", "eval.views": "whole", "eval.head": "ridge"}
 """As in jobs/accurate.yaml."""
@@ -40,4 +45,8 @@ def adaptation_job(settings: Iterable[tuple[str, Any]], weights: str | None, fin
     if isinstance(head, NearestMean):
         job = with_values(Job(), chosen)
     warn_of_unused_keys([key for key, _ in own], job, "adapt")
-    return job
+    return settled_here(job, local_device(job.scaling.device).type)
+
+
+def featurizer_of(backbone: Backbone, job: Job) -> Featurizer:
+    return Featurizer(Encoder(backbone).to(local_device(job.scaling.device)).eval(), job.eval)

@@ -3,16 +3,25 @@
 import json
 import os
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
-from reap_ray.classifier.image_sources import ImageSource, read_image
 from reap_ray.common.errors import InputError
 from reap_ray.common.record import Record
+from reap_ray.data.memory.sources import ImageSource, read_image
 from reap_ray.runs.data_summary import PixelMapping
 
 INPUT = "image"
 OUTPUTS = ["probabilities", "unknown"]
+
+
+class Answer(NamedTuple):
+    """What a served model says of an image."""
+
+    label: str
+    confidence: float
+    probabilities: dict[str, float]
 
 
 class Metadata(Record):
@@ -42,7 +51,7 @@ class OnnxClassifier:
 
     def stream(
         self, images: Iterable[ImageSource], *, unknown: bool = False
-    ) -> Iterator[tuple[ImageSource, tuple[str, float] | InputError]]:
+    ) -> Iterator[tuple[ImageSource, Answer | InputError]]:
         """As `Classifier.stream`. Images go one by one, since a batch has one size."""
         if unknown and len(self._session.get_outputs()) < len(OUTPUTS):
             raise InputError(
@@ -58,4 +67,5 @@ class OnnxClassifier:
             shares, *is_unknown = (each[0] for each in self.outputs(np.asarray(image)[None]))
             best = self._described.classes[shares.argmax()]
             label = self._described.unknown if unknown and is_unknown[0] else best
-            yield source, (label, float(shares.max()))
+            by_class = dict(zip(self._described.classes, shares.tolist(), strict=True))
+            yield source, Answer(label, float(shares.max()), by_class)

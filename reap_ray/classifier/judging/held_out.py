@@ -59,6 +59,12 @@ class HeldOutScores:
         """[images]: the share of the rounds that labelled each correctly."""
         return (self.logits.argmax(dim=-1) == self.folds.held_labels).double().mean(dim=0).numpy()
 
+    def margins(self) -> tuple[Tensor, Tensor]:
+        """[images]: each one's logit less that of its likeliest other class, and that class."""
+        logits, labels = self.logits.mean(dim=0), self.folds.held_labels[:, None]
+        best, rivals = logits.scatter(1, labels, -torch.inf).max(dim=1)
+        return (logits.gather(1, labels)[:, 0] - best) / self.temperature(), rivals
+
     def estimate(self) -> HeldOut:
         right = self.right
         accuracy = self._with_every_image(float(right.mean()), np.ones(len(right)))

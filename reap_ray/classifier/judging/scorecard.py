@@ -8,8 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from reap_ray.classifier.examples import Example
+from reap_ray.classifier.judging.coverage import Cut, by_tenths, cuts_of, thresholds
 from reap_ray.classifier.judging.intervals import balanced, wilson
-from reap_ray.classifier.judging.score_page import write_page
+from reap_ray.classifier.pages.rendering import Page, picture_uri
 from reap_ray.classifier.support import keys_of
 from reap_ray.common.errors import InputError, name_some
 from reap_ray.common.progress import log
@@ -18,6 +20,7 @@ from reap_ray.data.image_set import ImageSet
 
 _BINS = 10
 _MOST_CLASSES_SHOWN, _MOST_MISTAKES_SHOWN = 30, 24
+PAGE = Page("scorecard.html", "reap_ray score page")
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,10 @@ class Scorecard:
     balanced_accuracy: float
     balanced_interval: list[float]
     calibration_error: float
+    coverage: list[Cut]
+    """The accuracy of the most confident tenth of the images, of two tenths, and so on."""
+    thresholds: dict[int, Cut | None]
+    """For 90, 95 and 99% right, the lowest confidence at which these images show it."""
     classes: dict[str, ClassScore]
     confusion: dict[str, dict[str, int]]
     """Images by true class and then by label, without the zeros."""
@@ -62,17 +69,33 @@ class Scorecard:
     mistakes: list[Mistake] = field(repr=False)
     """The most confident first."""
     _set: ImageSet = field(repr=False, compare=False)
+    _nearest: Sequence[Example | None] = field(repr=False, compare=False)
+    """By position."""
 
     def to_dict(self) -> dict[str, Any]:
         """What `reap score --json` prints."""
         values = {each.name: getattr(self, each.name) for each in fields(self) if each.repr}
-        return values | {"classes": {name: asdict(each) for name, each in self.classes.items()}}
+        return values | {
+            "coverage": list(map(asdict, self.coverage)),
+            "thresholds": {str(goal): cut and asdict(cut) for goal, cut in self.thresholds.items()},
+            "classes": {name: asdict(each) for name, each in self.classes.items()},
+        }
 
     def write_page(self, file: str | os.PathLike[str], title: str = "A classifier's score") -> None:
         """One HTML file, with the confusion matrix and pictures of the worst mistakes."""
-        worst = self.mistakes[:_MOST_MISTAKES_SHOWN]
-        pictures = self._set.images([mistake.position for mistake in worst])
-        write_page(file, title, self, self._classes_of_matrix(), zip(worst, pictures, strict=True))
+        PAGE.write(file, title, **self._shown())
+
+    def _repr_html_(self) -> str:
+        return PAGE.fragment(**self._shown())
+
+    def _shown(self) -> dict[str, Any]:
+        worst, mistakes = [], self.mistakes[:_MOST_MISTAKES_SHOWN]
+        pictures = self._set.images([mistake.position for mistake in mistakes])
+        for mistake, picture in zip(mistakes, pictures, strict=True):
+            nearest = self._nearest[mistake.position]
+            beside = picture_uri(nearest.picture()) if nearest else None
+            worst.append((mistake, picture_uri(picture), nearest, beside))
+        return {"card": self, "shown": self._classes_of_matrix(), "worst": worst}
 
     def _classes_of_matrix(self) -> list[str]:
         """All of them, or else those of the commonest confusions."""
@@ -121,8 +144,10 @@ class Exam:
             images, classes, {name: names[name] for name in images.classes}, others, left_out
         )
 
-    def marked(self, predictions: Sequence[tuple[str, float]]) -> Scorecard:
-        """From a label and a confidence for each of `images`."""
+    def marked(
+        self, predictions: Sequence[tuple[str, float]], nearest: Sequence[Example | None]
+    ) -> Scorecard:
+        """From a label, a confidence and the nearest support image for each of `images`."""
         files = self.images.table["name"].to_pylist()
         truths = [self.names[name] for name, _ in keys_of(self.images)]
         labels, confidences = zip(*predictions, strict=True)
@@ -136,6 +161,7 @@ class Exam:
             confusion.setdefault(truth, {})[label] = count
         even, worth = balanced(right, np.array(truths))
         wrong = sorted(np.flatnonzero(~right).tolist(), key=lambda n: -confidences[n])
+        cuts = cuts_of(np.array(confidences), right)
         return Scorecard(
             images=len(right),
             accuracy=100 * float(right.mean()),
@@ -143,6 +169,8 @@ class Exam:
             balanced_accuracy=100 * even,
             balanced_interval=wilson(even, worth),
             calibration_error=calibration_error(np.array(confidences), right),
+            coverage=by_tenths(cuts),
+            thresholds=thresholds(cuts),
             classes=_class_scores(self.classes, confusion, Counter(labels)),
             confusion=confusion,
             other_classes=self.others,
@@ -151,6 +179,7 @@ class Exam:
             warnings=warnings,
             mistakes=[Mistake(n, files[n], truths[n], labels[n], confidences[n]) for n in wrong],
             _set=self.images,
+            _nearest=nearest,
         )
 
 

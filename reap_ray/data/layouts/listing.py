@@ -23,6 +23,8 @@ class Record(NamedTuple):
     length: int
     modified_ns: int
     group: str = ""
+    content: bytes | None = None
+    """Of an image in memory, whose location only tells it from the others."""
 
     @property
     def place(self) -> tuple[str, int]:

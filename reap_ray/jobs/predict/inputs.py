@@ -67,7 +67,8 @@ def load_columns(job: Job, folder: Location, device: str) -> Columns:
     """`auto` is the classifier's own precision here, so that all workers agree."""
     precision = None if job.eval.precision == "auto" else job.eval.precision
     classifier = Classifier.load(folder, device=device, precision=precision)  # type: ignore[arg-type]
-    return Columns(classifier, job.predict.top, job.predict.probabilities, job.predict.unknown)
+    asked = job.predict
+    return Columns(classifier, asked.top, asked.probabilities, asked.unknown, asked.min_confidence)
 
 
 def fingerprint_of(classifier: Location) -> str:

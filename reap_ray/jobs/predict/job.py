@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Protocol
 
-from reap_ray.classifier.classifier import BATCH_SIZE
+from reap_ray.classifier.model import BATCH_SIZE
 from reap_ray.common.errors import InputError, name_some
 from reap_ray.common.guard import OwnFiles, delete_tree
 from reap_ray.common.keys import content_key
@@ -140,7 +140,8 @@ def _conclude(work: Labelling, portions: int, inputs: PredictInputs) -> None:
         log.warning(
             f"{len(unreadable)} file(s) could not be read. {listed} lists them.{retry}\n  {named}"
         )
-    counts = PredictionCounts(labels=labels, unreadable=len(unreadable))
+    withheld = {"withheld": labels.pop("")} if "" in labels else {}
+    counts = PredictionCounts(labels=labels, unreadable=len(unreadable), **withheld)
     work.run.write_results(Results(results=(), predictions=counts))
 
 

@@ -1,0 +1,1 @@
+"""What to label next, which labels to doubt, and the page for both."""

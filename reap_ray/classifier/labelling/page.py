@@ -1,0 +1,63 @@
+"""The page on which images are labelled or corrected. Its script is pages/labeller.js."""
+
+import posixpath
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from reap_ray.classifier.pages.rendering import Page, picture_uri
+from reap_ray.common.keys import content_key
+from reap_ray.common.location import Location
+from reap_ray.data.image_set import ImageSet
+
+PAGE = Page("labeller.html", "reap_ray labelling page", has_script=True)
+_SIDE = 900
+
+
+class Card(NamedTuple):
+    """What the page says of one image."""
+
+    row: int
+    label: str = ""
+    guess: str = ""
+    confidence: float | None = None
+    note: str = ""
+    copy: int | None = None
+    """The row of a near copy, which is shown beside it."""
+
+
+def table_name(page: str) -> str:
+    """What the page's download is called."""
+    return posixpath.splitext(Location.of(page).name)[0] + ".csv"
+
+
+def write_labeller(
+    file: str,
+    title: str,
+    images: ImageSet,
+    cards: Sequence[Card],
+    *,
+    classes: Sequence[str],
+    command: str,
+    others: Sequence[Card] = (),
+) -> None:
+    """`others` are not shown, but are in the download. `command` is what to run on that."""
+    groups = images.groups
+
+    def row_of(card: Card) -> dict[str, object]:
+        return {"path": images.path(card.row), "label": card.label, "group": groups[card.row]}
+
+    def shown(card: Card) -> dict[str, object]:
+        rows = [card.row, *([] if card.copy is None else [card.copy])]
+        pictures = [picture_uri(image, _SIDE) for image in images.images(rows)]
+        return card._asdict() | row_of(card) | {"pictures": pictures}
+
+    digests = images.table["digest"].take([card.row for card in cards]).to_pylist()
+    task = {
+        # A browser keeps the work under this, so that of one page never lands on another's images.
+        "key": content_key(digests, [card.label for card in cards], classes),
+        "classes": list(classes),
+        "cards": list(map(shown, cards)),
+        "others": list(map(row_of, others)),
+        "file": table_name(file),
+    }
+    PAGE.write(file, title, task=task, command=command, corrects=any(c.label for c in cards))

@@ -1,0 +1,70 @@
+"""`reap suggest`: which images of a pool to label next."""
+
+from reap_ray.classifier.classifier import Classifier
+from reap_ray.classifier.labelled import address_as_before
+from reap_ray.classifier.labelling.covering import covering
+from reap_ray.classifier.labelling.page import Card
+from reap_ray.classifier.support import FILE, keys_of
+from reap_ray.common.errors import InputError
+from reap_ray.common.location import user_cache
+from reap_ray.common.progress import log
+from reap_ray.data.address import Address
+from reap_ray.data.image_set import ImageSet
+from reap_ray.data.opening import Opener
+from reap_ray.features.featurize import featurize_in_pieces
+from reap_ray.features.featurizer import Featurizer
+from reap_ray.runs.cleaning import trim_features
+
+_LEAST_CANDIDATES, _CANDIDATES_EACH = 2048, 2
+
+
+def open_pool(path: str, classifier: Classifier | None) -> ImageSet:
+    """Each picture once. An unreadable file costs a pool little, so it is only named."""
+    if classifier and classifier._support is None:
+        raise InputError(
+            f"This classifier has no {FILE}, which says what is labelled already. Make it again "
+            "with `reap adapt`, or leave out --classifier."
+        )
+    pixels = classifier._pixels if classifier else None
+    address = address_as_before(path, pixels) if pixels else Address.parse(path)
+    images = Opener(bad_images="skip", pixels=pixels).open_pool(address)
+    keys = keys_of(images)
+    return images.only_rows(
+        [key != before for key, before in zip(keys, [None, *keys], strict=False)]
+    )
+
+
+def suggest(
+    pool: ImageSet, count: int, featurizer: Featurizer, cache_gb: float, earlier: Classifier | None
+) -> list[int]:
+    """Rows of the pool, the most useful first. An `earlier` classifier's images count as chosen."""
+    known = earlier._support.digests if earlier and earlier._support else set()
+    # They stay in the pool, so that its cached features serve every round.
+    taken = [row for row, (_, digest) in enumerate(keys_of(pool)) if digest in known]
+    if not (left := len(pool) - len(taken)):
+        raise InputError("The classifier already has every image of the pool. Give other images.")
+    if left < count:
+        log.info(f"The pool has only {left} different image(s) to label.")
+    # A set is ordered by the digests of its pixels, so its first piece is a fair sample.
+    size = _LEAST_CANDIDATES
+    while size - sum(row < size for row in taken) < _CANDIDATES_EACH * count and size < len(pool):
+        size *= 2
+    labelled = earlier._examples.features if earlier else None
+    if labelled is not None and len(labelled) < len(known):
+        log.warning(
+            "Some images of this fine-tuned classifier are not where they were, so images like "
+            "them may be suggested. Put them back."
+        )
+    cache = user_cache() if cache_gb else None
+    pieces = featurize_in_pieces(pool, featurizer, cache, size)
+    rows = covering(pieces, len(pool), min(count, left), labelled, [r for r in taken if r < size])
+    if cache:
+        trim_features(cache, cache_gb)
+    return rows
+
+
+def cards_of(pool: ImageSet, rows: list[int], classifier: Classifier | None) -> list[Card]:
+    if not classifier:
+        return list(map(Card, rows))
+    guesses = classifier.predict(pool.all_encoded(rows))
+    return [Card(row, "", *guess) for row, guess in zip(rows, guesses, strict=True)]

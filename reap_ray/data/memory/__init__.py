@@ -1,0 +1,1 @@
+"""Images that a program holds: lists, arrays, DataFrames and Hugging Face datasets."""

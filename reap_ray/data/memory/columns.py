@@ -1,0 +1,87 @@
+"""The columns of a DataFrame or a Hugging Face dataset. Neither library is imported."""
+
+import os
+from collections.abc import Iterable
+from typing import Any
+
+from PIL import Image
+
+from reap_ray.common.errors import InputError, did_you_mean, name_some
+from reap_ray.data.file_types import has_image_extension
+from reap_ray.data.layouts.names import means_masks
+from reap_ray.data.layouts.tables.table import LABEL_TITLES, distinct_names, title_key
+from reap_ray.data.memory.arrays import is_array
+
+_ROWS_LOOKED_AT = 20
+
+
+def is_table(value: object) -> bool:
+    return (hasattr(value, "columns") and hasattr(value, "iloc")) or hasattr(value, "features")
+
+
+class Columns:
+    def __init__(self, table: Any) -> None:
+        self._features = getattr(table, "features", None) if not hasattr(table, "iloc") else None
+        if not hasattr(table, "__len__"):
+            raise InputError("A streamed dataset has no length. Load it without streaming=True.")
+        # A dataset's format or transform would stand between us and its files.
+        self._table = table if self._features is None else table.with_format(None)
+        self.titles = list(table.columns if self._features is None else self._features)
+        if len(set(self.titles)) < len(self.titles):
+            raise InputError(f"The table has a column twice: {name_some(self.titles)}. Remove one.")
+
+    def values(self, title: Any) -> Iterable[Any]:
+        """A dataset's images come as files, and its classes by name."""
+        if title not in self.titles:
+            hint = did_you_mean(str(title), map(str, self.titles))
+            raise InputError(
+                f"The table has no column {title!r}.{hint} It has {name_some(self.titles, 20)}."
+            )
+        if self._features is None:
+            return self._table[title].to_numpy()
+        kind, column = self._features[title], self._table.select_columns([title])
+        if hasattr(kind, "decode"):
+            column = column.with_format("arrow")
+            return (each for rows in column.iter(64) for each in rows[title].to_pylist())
+        cells = (row[title] for row in column.with_format("numpy" if _is_nested(kind) else None))
+        if not hasattr(kind, "names"):
+            return cells
+        return map(distinct_names(dict(enumerate(kind.names))).get, cells)  # -1 is no label
+
+    def image_title(self) -> Any:
+        def holds_images(title: Any) -> bool:
+            firsts = zip(self.values(title), range(_ROWS_LOOKED_AT), strict=False)
+            return any(_is_image(cell) for cell, _ in firsts)
+
+        found = self.titles if len(self.titles) == 1 else list(filter(holds_images, self.titles))
+        found = [title for title in found if not means_masks(str(title))] or found
+        if len(found) != 1:
+            which = f"Each of {name_some(found)}" if found else f"None of {name_some(self.titles)}"
+            raise InputError(
+                f"{which} looks like the table's column of images. Give one column, as in "
+                "table['path'], and any labels as labels=table['label']."
+            )
+        return found[0]
+
+    def label_title(self, taken: list[Any]) -> Any:
+        """The one titled `label`, or the only one left. None if none is left."""
+        others = [title for title in self.titles if title not in taken]
+        found = [title for title in others if title_key(str(title)) in LABEL_TITLES] or others
+        if len(found) > 1:
+            raise InputError(
+                f"Each of the columns {name_some(found, 20)} could be the label. Name one, as in "
+                f"labels={found[0]!r}."
+            )
+        return next(iter(found), None)
+
+
+def _is_nested(kind: Any) -> bool:
+    return hasattr(kind, "shape") or hasattr(kind, "feature")
+
+
+def _is_image(cell: Any) -> bool:
+    if isinstance(cell, str):
+        return has_image_extension(cell)
+    is_file = isinstance(cell, dict) and bool({"bytes", "path"} & cell.keys())
+    is_picture = is_array(cell) and cell.ndim > 1
+    return is_file or is_picture or isinstance(cell, os.PathLike | bytes | Image.Image)
