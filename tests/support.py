@@ -1,7 +1,9 @@
 """Tiny models and images that the tests make for themselves."""
 
 import io
+import json
 import os
+import re
 import subprocess
 import sys
 import time
@@ -76,6 +78,11 @@ def write_classes(folder, labels, per_class):
         for number in range(per_class):
             write(folder / f"class{label:02d}" / f"{label}-{number}.png", picture(label, number))
     return folder
+
+
+def task_of(page):
+    """What a labelling page hands to its script."""
+    return json.loads(re.search(r'application/json">(.*)</script>', Path(page).read_text())[1])
 
 
 def tiny_settings(world):

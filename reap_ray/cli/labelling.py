@@ -1,6 +1,5 @@
 """`reap suggest` and `reap audit`."""
 
-import shlex
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -20,6 +19,7 @@ from reap_ray.common.text import csv_line, redact
 
 if TYPE_CHECKING:
     from reap_ray.classifier.labelling.auditing import Audit
+    from reap_ray.data.image_set import ImageSet
 
 _MOST_SUGGESTED = 2000
 _MOST_CORRECTED = 500
@@ -39,6 +39,9 @@ def suggest(
     page: Annotated[
         str | None, typer.Option(metavar="FILE", help="Also write a page to label them on.")
     ] = None,
+    at_random: Annotated[
+        bool, typer.Option("--random", help="Draw a fair sample instead, to score on.")
+    ] = False,
 ) -> None:
     """Choose the images that are most worth labelling, as CSV on standard output."""
     job = default_job(overrides)
@@ -48,7 +51,7 @@ def suggest(
         refuse_other_keys(overrides, "`reap suggest` uses", "eval.cache_gb", "data.bad_images")
     from reap_ray.classifier.building.recipe import adaptation_job, featurizer_of
     from reap_ray.classifier.labelling import suggesting
-    from reap_ray.classifier.labelling.page import PAGE, table_name, write_labeller
+    from reap_ray.classifier.labelling.page import PAGE, write_labeller
     from reap_ray.config.loading import parse_overrides
 
     if page is not None:
@@ -57,21 +60,27 @@ def suggest(
     earlier = None if classifier is None else load_classifier(classifier, job.scaling.device)
     images = suggesting.open_pool(pool, earlier)
     log.info(f"Choosing among {len(images)} different images")
-    if earlier:
+    if at_random:  # from the end, since suggestions come from the start of a large pool
+        rows = suggesting.unlabelled_rows(images, count, earlier)[-count:]
+    elif earlier:
         featurizer = earlier._model.featurizer
+        rows = suggesting.suggest(images, count, featurizer, job.eval.cache_gb, earlier)
     else:
         job = adaptation_job(parse_overrides(overrides or []), weights, finetune=False)
         featurizer = featurizer_of(read_backbone(job), job)
-    rows = suggesting.suggest(images, count, featurizer, job.eval.cache_gb, earlier)
+        rows = suggesting.suggest(images, count, featurizer, job.eval.cache_gb, None)
     if page is not None:
-        start = ["--add-to", redact(classifier)] if classifier else _as_given(weights, overrides)
+        table = _table_path(page, pool, images)
+        start = ["--add-to", classifier] if classifier else _as_given(weights, overrides)
+        command = ["score", classifier or "DIR", table] if at_random else _adapting(table, start)
         write_labeller(
             page,
             f"Label {len(rows)} images of {redact(pool)}",
             images,
-            suggesting.cards_of(images, rows, earlier),
+            # A guess would sway the labels by which it is then scored.
+            suggesting.cards_of(images, rows, None if at_random else earlier),
             classes=earlier.classes if earlier else [],
-            command=_adapt_command(table_name(page), pool, start),
+            command=command,
         )
         log.info(f"Open {redact(page)} in a browser to label them")
     for cells in [("path", "label"), *((images.path(row), "") for row in rows)]:
@@ -91,7 +100,7 @@ def audit(
         raise InputError("`reap audit` judges labels by frozen features. Leave out eval.settings.")
     from reap_ray.classifier.building.adaptation import Adaptation
     from reap_ray.classifier.labelling import auditing
-    from reap_ray.classifier.labelling.page import PAGE, table_name, write_labeller
+    from reap_ray.classifier.labelling.page import PAGE, write_labeller
     from reap_ray.config.loading import parse_overrides
     from reap_ray.data.overview import what_was_read
 
@@ -116,7 +125,9 @@ def audit(
             cards[:_MOST_CORRECTED],
             others=cards[_MOST_CORRECTED:],
             classes=found.images.classes,
-            command=_adapt_command(table_name(page), labelled, _as_given(weights, overrides)),
+            command=_adapting(
+                _table_path(page, labelled, found.images), _as_given(weights, overrides)
+            ),
         )
         log.info(f"Open {redact(page)} in a browser to correct them")
     _print_findings(found)
@@ -141,20 +152,24 @@ def _print_findings(found: "Audit") -> None:
 
 
 def _as_given(weights: str | None, overrides: list[str] | None) -> list[str]:
-    return [*(["--weights", redact(weights)] if weights else []), *map(redact, overrides or [])]
+    return [*(["--weights", weights] if weights else []), *(overrides or [])]
 
 
-def _adapt_command(table: str, images: str, others: list[str]) -> str:
-    """With the options that the table needs to be read as the images were."""
+def _adapting(table: str, others: list[str]) -> list[str]:
+    return ["adapt", table, *others, "--out", "NEW_FOLDER"]
+
+
+def _table_path(page: str, path: str, images: "ImageSet") -> str:
+    """The page's download, with the options that it needs to be read as the images were."""
+    from reap_ray.classifier.labelling.page import table_name
     from reap_ray.common.location import is_uri
     from reap_ray.data.address import Address
 
-    address = Address.parse(images)
+    address = Address.parse(path)
     options = {
-        "images": is_uri(address.where) and redact(address.where),
-        "group": address.group and "group",
+        "images": address.images or (is_uri(address.where) and address.where),
+        "group": any(images.groups) and "group",
         "range": address.range,
         "bands": address.bands,
     }
-    path = table + "".join(f"::{name}={value}" for name, value in options.items() if value)
-    return shlex.join(["reap", "adapt", path, *others, "--out", "NEW_FOLDER"])
+    return table_name(page) + "".join(f"::{key}={value}" for key, value in options.items() if value)

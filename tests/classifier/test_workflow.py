@@ -102,7 +102,7 @@ def test_the_page_shows_the_worst_mistakes_and_keeps_names_as_text(weights):
     write(Path('test/class02/"><script>.png'), picture(1, 70, noise=30))
     assert "Accuracy: 92.3% (95% interval 66.7 to 98.6) on 13" in invoke("score", "c", "test")
     page = Path("c-score.html").read_text()
-    assert page.count("data:image/jpeg") == 1 and "&lt;i&gt;&amp;{{x}}" in page
+    assert page.count("data:image/jpeg") == 2 and "&lt;i&gt;&amp;{{x}}" in page
     assert "<script" not in page and "<i>" not in page
     for words, message in ((["--page", "test"], "names the file"), (["eval.views=flip"], "as it")):
         with pytest.raises(InputError, match=message):

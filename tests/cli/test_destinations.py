@@ -46,11 +46,14 @@ def fills(request, made, world):
     return lambda out: invoke(*words, out), file, given
 
 
-@pytest.fixture(params=["page.html", "sheet.png", "model.onnx"])
-def writes(request, made):
+@pytest.fixture(params=["page.html", "why.html", "new.html", "fix.html", "sheet.png", "model.onnx"])
+def writes(request, made, world):
     """A command that writes one file, and that file's name."""
     words = {
         "page.html": ["score", made / "c", made / "test", "--page"],
+        "why.html": ["explain", made / "c", made / "test", "--page"],
+        "new.html": ["suggest", made / "test", "--count", 1, "--classifier", made / "c", "--page"],
+        "fix.html": ["audit", made / "test", "--weights", world / "tiny.safetensors", "--page"],
         "sheet.png": ["data", "inspect", made / "support", "--sheet"],
         "model.onnx": ["export", made / "c", "--onnx"],
     }[request.param]
@@ -130,7 +133,7 @@ def test_a_foreign_file_is_never_replaced_by_one(writes, made):
     assert is_refused(run, own, match="already exists|names the", watched=made / "support")
 
 
-@pytest.mark.parametrize("writes", ["page.html", "sheet.png"], indirect=True)
+@pytest.mark.parametrize("writes", ["page.html", "new.html", "sheet.png"], indirect=True)
 def test_our_own_file_is_replaced_through_a_link(writes):
     run, file = writes
     run(f"disk/{file}")

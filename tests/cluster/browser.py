@@ -36,6 +36,13 @@ def browser():
         yield visit
 
 
+def download_labels(page, folder):
+    with page.expect_download() as started:
+        page.click("#download")
+    started.value.save_as(file := folder / started.value.suggested_filename)
+    return file
+
+
 def printed_address(output):
     return re.findall(r"http://\S+#/experiments/\S+", output)[-1]
 

@@ -100,6 +100,17 @@ def test_a_client_can_ask_for_unknown(saved, post):
     assert "unknown" in expected
 
 
+def test_a_client_can_ask_for_all_probabilities(saved, model, post):
+    classifier, asked = Classifier.load(saved), {"probabilities": True}
+    *rows, bad = answers(post(json={"inputs": [*TEXTS, "oops"], "params": asked}))
+    here = mlflow.pyfunc.load_model(str(model)).predict(TEXTS, asked).probabilities
+    for found in ([row["probabilities"] for row in rows], list(here)):
+        shares = pd.DataFrame(found)[classifier.classes].to_numpy()
+        assert shares == pytest.approx(classifier.probabilities(FILES), abs=0.01)
+    assert bad["probabilities"] is None and bad["error"]
+    assert list(answers(post(json={"inputs": TEXTS}))[0]) == ["label", "confidence", "error"]
+
+
 def test_the_server_opens_no_path_and_a_bad_image_spoils_only_its_row(post, tmp_path):
     file = write(tmp_path / "on-the-server.png", FILES[0])
     cut = base64.b64encode(FILES[0][:200]).decode()

@@ -205,3 +205,10 @@ def test_keys_of_other_kinds_get_a_warning():
 
 def test_parts_fill_a_cluster_but_stay_small():
     assert [portion_size(count) for count in (1, 10_000, 10**8)] == [32, 128, 1024]
+
+
+def test_labels_below_a_confidence_are_withheld_and_counted(job_of, run_here):
+    run = run_here(job_of("predict.min_confidence=0.9"))
+    rows, counts = rows_of(run), run.results.predictions
+    assert list(rows.label == "") == list(rows.confidence < 0.9)
+    assert 0 < counts.withheld == (rows.label == "").sum() == 80 - counts.labelled < 80

@@ -33,7 +33,7 @@ _ENOUGH_IN_ANY_CLASS, _ENOUGH_IN_ANY_SET = 0.93, 0.97
 _SHARE_OF_THE_GAP = 0.6
 _MOST_TINT_LEVELS = 14
 _MOST_COMPARED, _MOST_FITTED, _MOST_FOR_CHANCE = 64, 8, 24
-_LEAST_ACROSS_CLASSES, _MOST_FITTED_ACROSS_CLASSES = 0.9, 2
+_MOST_FITTED_ACROSS_CLASSES = 2
 _PAIRS_AT_ONCE = 1024
 
 
@@ -93,8 +93,9 @@ def copies_across_classes(
     maps: Tensor, outlines: Tensor, labels: Tensor, nearest: Iterable[Tensor]
 ) -> Iterator[tuple[int, int]]:
     """Each image is compared with its `nearest` rows, which a backbone has found."""
-    chance = _well_above(_across_classes(maps, outlines, labels), 0.95)
-    least = min(_ENOUGH_IN_ANY_SET, max(_LEAST_ACROSS_CLASSES, chance))
+    usual = _well_above(_across_classes(maps, outlines, labels), 0.95)
+    # A step higher still, since these pairs were picked for being alike.
+    least = min(_ENOUGH_IN_ANY_SET, usual + _SHARE_OF_THE_GAP * (1 - usual))
 
     def best_matches() -> Iterator[_Match]:
         for image, others in enumerate(nearest):

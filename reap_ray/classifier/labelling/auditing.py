@@ -22,7 +22,7 @@ from reap_ray.data.image_set import ImageSet
 
 _MOST_IMAGES = 20_000
 _FOLDS = 10
-_NEIGHBOURS, _LEAST_COSINE = 16, 0.5
+_NEIGHBOURS = 16
 _ROWS_AT_ONCE = 1024
 
 
@@ -113,7 +113,5 @@ def _copies(images: ImageSet, support: Support, directions: Tensor) -> dict[int,
 
 
 def _nearest(directions: Tensor) -> Iterator[Tensor]:
-    """For each image, some rows. Plain shapes have one outline, but other features."""
     for some in directions.split(_ROWS_AT_ONCE):
-        cosines, rows = (some @ directions.T).topk(min(1 + _NEIGHBOURS, len(directions)))
-        yield from (each[own > _LEAST_COSINE] for own, each in zip(cosines, rows, strict=True))
+        yield from (some @ directions.T).topk(min(1 + _NEIGHBOURS, len(directions))).indices

@@ -1,12 +1,14 @@
 """The page on which images are labelled or corrected. Its script is pages/labeller.js."""
 
 import posixpath
+import shlex
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from reap_ray.classifier.pages.rendering import Page, picture_uri
 from reap_ray.common.keys import content_key
 from reap_ray.common.location import Location
+from reap_ray.common.text import redact
 from reap_ray.data.image_set import ImageSet
 
 PAGE = Page("labeller.html", "reap_ray labelling page", has_script=True)
@@ -37,10 +39,10 @@ def write_labeller(
     cards: Sequence[Card],
     *,
     classes: Sequence[str],
-    command: str,
+    command: Sequence[str],
     others: Sequence[Card] = (),
 ) -> None:
-    """`others` are not shown, but are in the download. `command` is what to run on that."""
+    """`others` are not shown, but are in the download. `command` is what `reap` does with that."""
     groups = images.groups
 
     def row_of(card: Card) -> dict[str, object]:
@@ -60,4 +62,5 @@ def write_labeller(
         "others": list(map(row_of, others)),
         "file": table_name(file),
     }
-    PAGE.write(file, title, task=task, command=command, corrects=any(c.label for c in cards))
+    line = shlex.join(["reap", *map(redact, command)])
+    PAGE.write(file, title, task=task, command=line, corrects=any(c.label for c in cards))

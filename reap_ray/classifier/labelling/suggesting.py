@@ -34,30 +34,34 @@ def open_pool(path: str, classifier: Classifier | None) -> ImageSet:
     )
 
 
+def unlabelled_rows(pool: ImageSet, count: int, earlier: Classifier | None) -> list[int]:
+    """A set is ordered by the digests of its pixels, so any run of these is a fair sample."""
+    known = earlier._support.digests if earlier and earlier._support else set()
+    if not (rows := [row for row, (_, digest) in enumerate(keys_of(pool)) if digest not in known]):
+        raise InputError("The classifier already has every image of the pool. Give other images.")
+    if len(rows) < count:
+        log.info(f"The pool has only {len(rows)} different image(s) to label.")
+    return rows
+
+
 def suggest(
     pool: ImageSet, count: int, featurizer: Featurizer, cache_gb: float, earlier: Classifier | None
 ) -> list[int]:
     """Rows of the pool, the most useful first. An `earlier` classifier's images count as chosen."""
-    known = earlier._support.digests if earlier and earlier._support else set()
-    # They stay in the pool, so that its cached features serve every round.
-    taken = [row for row, (_, digest) in enumerate(keys_of(pool)) if digest in known]
-    if not (left := len(pool) - len(taken)):
-        raise InputError("The classifier already has every image of the pool. Give other images.")
-    if left < count:
-        log.info(f"The pool has only {left} different image(s) to label.")
-    # A set is ordered by the digests of its pixels, so its first piece is a fair sample.
-    size = _LEAST_CANDIDATES
-    while size - sum(row < size for row in taken) < _CANDIDATES_EACH * count and size < len(pool):
+    # Those stay in the pool, and the size changes seldom, so that its cache serves every round.
+    free, size = unlabelled_rows(pool, count, earlier), _LEAST_CANDIDATES
+    while size <= free[: _CANDIDATES_EACH * count][-1]:
         size *= 2
     labelled = earlier._examples.features if earlier else None
-    if labelled is not None and len(labelled) < len(known):
+    if earlier and len(earlier._examples.features) < sum(earlier.details["images"].values()):
         log.warning(
             "Some images of this fine-tuned classifier are not where they were, so images like "
             "them may be suggested. Put them back."
         )
     cache = user_cache() if cache_gb else None
     pieces = featurize_in_pieces(pool, featurizer, cache, size)
-    rows = covering(pieces, len(pool), min(count, left), labelled, [r for r in taken if r < size])
+    taken = sorted(set(range(min(size, len(pool)))) - set(free))
+    rows = covering(pieces, len(pool), min(count, len(free)), labelled, taken)
     if cache:
         trim_features(cache, cache_gb)
     return rows

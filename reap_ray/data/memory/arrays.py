@@ -10,6 +10,8 @@ from reap_ray.runs.data_summary import PixelMapping
 
 BAND_COUNTS = (1, 3, 4)
 _LEAST_SIDE = 2
+_ABOVE_ANY_NORMALISED = 5
+_OVERSHOOT = 0.15  # of bicubic resizing
 
 
 def is_array(value: object) -> bool:
@@ -52,9 +54,10 @@ def _in_its_depth(values: np.ndarray, pixels: PixelMapping) -> np.ndarray:
     if values.dtype in (np.uint8, np.uint16, np.int16) or pixels.range:
         return values
     low, high = float(values.min()), float(values.max())
-    # Resizing overshoots a little.
-    top = 1 if values.dtype.kind == "f" and high < 1.5 else 255
-    if not -0.2 * top < low <= high < 1.2 * top:
+    # Whole floats above 1 are the levels of a dark image.
+    are_shares = values.dtype.kind == "f" and (high <= 1 or (values % 1).any())
+    top = 1 if are_shares and high < _ABOVE_ANY_NORMALISED else 255
+    if not -_OVERSHOOT * max(1, high) <= low <= high <= (1 + _OVERSHOOT) * top:
         raise BadImageError(
             f"its values lie from {low:.3g} to {high:.3g}; give 0 to 255, floats of 0 to 1 that "
             "are not normalised, or 16-bit integers"

@@ -155,12 +155,13 @@ class ImageFinder:
     def _at_stated_path(self, label_file: File, path: str) -> File | None:
         if self.given.address.images or not self.given.folder.is_local or "\0" in path:
             return None
-        if len(path) > 1000 or not has_image_extension(path):
+        if len(path) > 1000 or not (has_image_extension(path) or posixpath.isabs(path)):
             return None
         location = label_file.location.parent / path
         try:
-            if not location.exists():
+            if not location.info().is_file:
                 return None
         except OSError:  # a name too long for the disk, or a folder that may not be entered
             return None
-        return single_file(location)._replace(parts=tuple(composed(path).split("/")))
+        file = single_file(location)._replace(parts=tuple(composed(path).split("/")))
+        return file if is_image(file) else None
