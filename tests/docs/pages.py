@@ -4,7 +4,7 @@ import re
 import shlex
 from dataclasses import dataclass
 
-from tests.support import ROOT
+from tests.support import ROOT, picture, write
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 _BLOCK = re.compile(
@@ -45,3 +45,13 @@ def examples(text):
 def with_tiny_weights(page, weights):
     text = page.read_text().replace("facebook/dinov2-small", str(weights))
     return re.sub(r'(image_size(?:=|": ))112', r"\g<1>32", text)
+
+
+def write_flat(folder):
+    for n in range(90):
+        write(folder / f"IMG_{n:04}.png", picture(n % 3, n))
+
+
+def class_of(path):
+    """What a person would call an image of `write_flat`."""
+    return f"star-{int(path[-8:-4]) % 3}"

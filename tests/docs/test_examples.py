@@ -18,7 +18,7 @@ from reap_ray.config.loading import load_job, with_values
 from reap_ray.config.schema import Job
 from reap_ray.jobs.in_process import ThisProcess
 from reap_ray.runtime import runner
-from tests.docs.pages import PAGES, examples, with_tiny_weights
+from tests.docs.pages import PAGES, class_of, examples, with_tiny_weights, write_flat
 from tests.support import ROOT, write, write_classes
 
 WITH_EXAMPLES = [page for page in PAGES if examples(page.read_text())]
@@ -80,12 +80,19 @@ def toy_default(home, siglip, monkeypatch):
     monkeypatch.setattr("reap_ray.backbones.families.timm_vit.DEFAULT_IMAGE_SIZE", 32)
 
 
+def fill_in(table):
+    header, *rows = table.splitlines()
+    return "\n".join([header, *(row + class_of(row[:-1]) for row in rows)])
+
+
 def run_command(words):
     assert words[0] == "reap", f"Put <!-- needs … --> above the block with {shlex.join(words)}"
     *words, _, file = words if ">" in words else [*words, ">", os.devnull]
     done = CliRunner().invoke(app, list(map(os.path.expanduser, words[1:])), catch_exceptions=False)
     assert done.exit_code == 0, done.output
     Path(file).write_text(done.stdout)
+    if words[1] == "suggest":  # in place of the page's download
+        Path(words[-1]).with_suffix(".csv").write_text(fill_in(done.stdout))
     return done.stdout
 
 
@@ -94,7 +101,10 @@ def test_the_examples_run_and_print_what_the_page_shows(page, home, toy_jobs, to
     for number, name in enumerate(OWN_IMAGES.get(page.name, [])):
         write_classes(home / name, range(3), 3 + number)
     # Whole episodes of the default size for a notebook, and few images for fine-tuning.
-    write_classes(home / "photos", range(5), 20 if page.name == "jobs.md" else 2)
+    if page.name == "labelling.md":
+        write_flat(home / "photos")
+    else:
+        write_classes(home / "photos", range(5), 20 if page.name == "jobs.md" else 2)
     for example in examples(with_tiny_weights(page, world / "tiny.safetensors")):
         if example.needs:
             continue
