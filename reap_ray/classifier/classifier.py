@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from numbers import Real
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -11,13 +12,13 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from reap_ray.classifier.as_before import open_as_before, open_for_pictures
 from reap_ray.classifier.description import FILE, Description
 from reap_ray.classifier.details import Details
 from reap_ray.classifier.examples import Examples
 from reap_ray.classifier.exporting.onnx_classifier import Answer, Metadata
 from reap_ray.classifier.exporting.onnx_export import write_onnx
 from reap_ray.classifier.judging.scorecard import Exam, Scorecard
-from reap_ray.classifier.labelled import open_as_before
 from reap_ray.classifier.model import BATCH_SIZE, Model
 from reap_ray.classifier.originals import Originals
 from reap_ray.classifier.support import FILE as SUPPORT_FILE
@@ -240,7 +241,7 @@ class Classifier:
         return loaded if support is None else loaded._with_originals(support)
 
     def _with_originals(self, where: Images) -> "Classifier":
-        found = Originals.of(open_as_before(where, self._pixels, self.classes, "skip"))
+        found = Originals.of(open_for_pictures(where, self._pixels))
         if not (known := self._support) or known.digests.isdisjoint(found.places):
             raise InputError(
                 "This classifier knows none of the images in --support. Give those that it was "
@@ -252,7 +253,7 @@ class Classifier:
 
 
 def check_min_confidence(value: float) -> None:
-    if not 0 <= value <= 1:
+    if not (isinstance(value, Real) and 0 <= float(value) <= 1):
         raise InputError(f"A confidence lies from 0 to 1, and {value} does not. For 90%, give 0.9.")
 
 

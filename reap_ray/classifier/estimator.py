@@ -6,13 +6,17 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
-from reap_ray.classifier.building.adaptation import Adaptation
+from reap_ray.classifier.building.adaptation import Adaptation, names_of_weights
 from reap_ray.classifier.embedding import features_in_order
 from reap_ray.common.errors import InputError, name_some
 from reap_ray.data.class_names import usual_spellings
-from reap_ray.data.memory.items import Images, as_label, each_image
+from reap_ray.data.image_set import ImageSet
+from reap_ray.data.memory.arrays import BAND_COUNTS
+from reap_ray.data.memory.columns import as_label
+from reap_ray.data.memory.items import Images, each_image
 from reap_ray.features.recent import featurize_once
 
 
@@ -35,6 +39,7 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         labels = list(map(as_label, y := column_or_1d(y)))
         if not all(labels):
             raise InputError("Some labels are missing. Leave those images out.")
+        check_classification_targets(y)
         self.classes_ = np.unique(y)
         names = list(map(as_label, self.classes_))
         if len(set(usual_spellings(dict.fromkeys(names, 1)).values())) < len(names):
@@ -48,7 +53,7 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
                 labels=labels,
                 groups=groups,
                 classes=names,
-                weights=[] if self.weights is None else [os.fspath(self.weights)],
+                weights=names_of_weights(self.weights),
                 settings=[*(self.settings or {}).items(), ("data.bad_images", "stop")],
                 features_of=featurize_once,
             )
@@ -70,6 +75,8 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         return self.classes_[best]
 
 
-def _listed(X: Images) -> list[Any]:
-    """Here the first axis always counts images, however few a fold has."""
-    return list(X if getattr(X, "ndim", 0) > 2 else each_image(X))
+def _listed(X: Images) -> Images:
+    """A fold of three grey images is not one colour image."""
+    if getattr(X, "ndim", 0) == 3 and X.shape[2] not in BAND_COUNTS:
+        return list(X)
+    return X if isinstance(X, ImageSet) else list(each_image(X))

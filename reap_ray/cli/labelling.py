@@ -44,21 +44,22 @@ def suggest(
     ] = False,
 ) -> None:
     """Choose the images that are most worth labelling, as CSV on standard output."""
-    job = default_job(overrides)
+    # An unreadable file costs a pool little.
+    job = default_job(["data.bad_images=skip", *(overrides or [])])
     if classifier is not None:
         if weights is not None:
             raise InputError("--classifier brings its own weights. Leave out --weights.")
         refuse_other_keys(overrides, "`reap suggest` uses", "eval.cache_gb", "data.bad_images")
     from reap_ray.classifier.building.recipe import adaptation_job, featurizer_of
     from reap_ray.classifier.labelling import suggesting
-    from reap_ray.classifier.labelling.page import PAGE, write_labeller
+    from reap_ray.classifier.labelling.page import PAGE, table_path, write_labeller
     from reap_ray.config.loading import parse_overrides
 
     if page is not None:
         PAGE.check(page)
     keep_freed_memory()
     earlier = None if classifier is None else load_classifier(classifier, job.scaling.device)
-    images = suggesting.open_pool(pool, earlier)
+    images = suggesting.distinct_images(pool, earlier, job.data.bad_images)
     log.info(f"Choosing among {len(images)} different images")
     if at_random:  # from the end, since suggestions come from the start of a large pool
         rows = suggesting.unlabelled_rows(images, count, earlier)[-count:]
@@ -70,7 +71,7 @@ def suggest(
         featurizer = featurizer_of(read_backbone(job), job)
         rows = suggesting.suggest(images, count, featurizer, job.eval.cache_gb, None)
     if page is not None:
-        table = _table_path(page, pool, images)
+        table = table_path(page, pool, images)
         start = ["--add-to", classifier] if classifier else _as_given(weights, overrides)
         command = ["score", classifier or "DIR", table] if at_random else _adapting(table, start)
         write_labeller(
@@ -100,20 +101,29 @@ def audit(
         raise InputError("`reap audit` judges labels by frozen features. Leave out eval.settings.")
     from reap_ray.classifier.building.adaptation import Adaptation
     from reap_ray.classifier.labelling import auditing
-    from reap_ray.classifier.labelling.page import PAGE, write_labeller
+    from reap_ray.classifier.labelling.page import PAGE, table_path, write_labeller
     from reap_ray.config.loading import parse_overrides
     from reap_ray.data.overview import what_was_read
 
     if page is not None:
         PAGE.check(page)
     keep_freed_memory()
+
+    def announce(images: "ImageSet") -> None:
+        log.info("\n".join(what_was_read(images)))
+        if page is not None and images.layout in ("pack", "parquet"):
+            raise InputError(
+                "These images have no files of their own that a corrected table could name. Audit "
+                "the original files, or leave out --page."
+            )
+
     found = auditing.audit(
         Adaptation(
             support=labelled,
             weights=[] if weights is None else [weights],
             settings=parse_overrides(overrides or []),
             read_backbone=read_backbone,
-            announce=lambda images: log.info("\n".join(what_was_read(images))),
+            announce=announce,
         )
     )
     if page is not None:
@@ -126,7 +136,7 @@ def audit(
             others=cards[_MOST_CORRECTED:],
             classes=found.images.classes,
             command=_adapting(
-                _table_path(page, labelled, found.images), _as_given(weights, overrides)
+                table_path(page, labelled, found.images), _as_given(weights, overrides)
             ),
         )
         log.info(f"Open {redact(page)} in a browser to correct them")
@@ -157,19 +167,3 @@ def _as_given(weights: str | None, overrides: list[str] | None) -> list[str]:
 
 def _adapting(table: str, others: list[str]) -> list[str]:
     return ["adapt", table, *others, "--out", "NEW_FOLDER"]
-
-
-def _table_path(page: str, path: str, images: "ImageSet") -> str:
-    """The page's download, with the options that it needs to be read as the images were."""
-    from reap_ray.classifier.labelling.page import table_name
-    from reap_ray.common.location import is_uri
-    from reap_ray.data.address import Address
-
-    address = Address.parse(path)
-    options = {
-        "images": address.images or (is_uri(address.where) and address.where),
-        "group": any(images.groups) and "group",
-        "range": address.range,
-        "bands": address.bands,
-    }
-    return table_name(page) + "".join(f"::{key}={value}" for key, value in options.items() if value)

@@ -26,7 +26,7 @@ from reap_ray.data.packs.parquet_shards import SHARD_PREFIX
 from reap_ray.data.packs.reading import MANIFEST, read_pack
 from reap_ray.data.scan import scan
 from reap_ray.data.tree import single_file, walk
-from reap_ray.data.unlabelled import list_pool
+from reap_ray.data.unlabelled import list_loose
 from reap_ray.runs.data_summary import NEW_MAPPING, DataSummary, PixelMapping
 
 BadImages = Literal["stop", "skip"]
@@ -97,10 +97,10 @@ class Opener:
         self._report(images, _GIVEN)
         return replace(images, in_memory=held), listing.records
 
-    def open_pool(self, address: Address) -> ImageSet:
+    def open_loose(self, address: Address) -> ImageSet:
         """Every image file at a path, as `predict` finds them: no folder or table is a label."""
         location = _require_path(address, self.root)
-        listing = list_pool(address, location)
+        listing = list_loose(address, location)
         images = self._check(address, self.cache or user_cache(), location, listing, self.pixels)
         self._report(images, str(location))
         return images

@@ -56,13 +56,17 @@ def find_image_files(name: str) -> Iterator[FoundImage | Skipped]:
             yield Skipped(path, why_unread(inner), damaged=not is_note(inner))
 
 
-def list_pool(address: Address, location: Location) -> Listing:
+def holds_loose_files(location: Location) -> bool:
+    return location.is_folder() and not (location / MANIFEST).exists()
+
+
+def list_loose(address: Address, location: Location) -> Listing:
     if address.without_pixel_options() != Address(address.where):
         raise InputError(
             "Of a path's options, unlabelled images take only ::range= and ::bands=. Remove the "
             "others, and name the folder that holds the images."
         )
-    if not location.is_folder() or (location / MANIFEST).exists():
+    if not holds_loose_files(location):
         raise InputError(f"{location} is no folder of image files. Give the one that holds them.")
     listing = Listing("unlabelled", "")
     for found in find_image_files(location.uri):

@@ -10,6 +10,7 @@ from reap_ray.common.devices import local_device
 from reap_ray.config.loading import with_values
 from reap_ray.config.schema import Job
 from reap_ray.data.file_types import has_image_extension
+from reap_ray.data.image_set import ImageSet
 from reap_ray.data.memory.columns import is_table
 from reap_ray.data.memory.items import Images, Values
 from reap_ray.data.memory.sources import is_path
@@ -70,6 +71,8 @@ def _by_name(targets: Any, labels: Values) -> list[tuple[str, Images | None]]:
     if is_table(targets) or not (isinstance(targets, Iterable) or is_path(targets)):
         return [("images", targets)]
     listed = [targets] if is_path(targets) else list(targets)
+    if listed and all(is_table(each) or isinstance(each, ImageSet) for each in listed):
+        return [(f"images {number}", target) for number, target in enumerate(listed, 1)]
     if labels is None and all(is_path(t) and not has_image_extension(str(t)) for t in listed):
         return [(os.fspath(target), None) for target in listed]
     return [("images", listed if isinstance(targets, Iterator) else targets)]

@@ -101,6 +101,9 @@ def test_pages_show_the_support_images_while_they_can_be_found(weights, finetune
     assert "--support" in explained
     assert [page.count("data:image/jpeg") for page in (explained, scored)] == [2, 1]
     assert pages("--support", "moved") == whole
+    for file in list(Path("moved").rglob("*.png")):
+        write(Path("flat", file.name), file.read_bytes())
+    assert "--support" not in pages("--support", "flat")[0]
     with pytest.raises(InputError, match="knows none of the images"):
         pages("--support", "test")
 

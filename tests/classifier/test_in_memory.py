@@ -59,12 +59,14 @@ WITHOUT_LABELS = {
     "floats": lambda paths: ARRAY / 255,
     "wide integers": lambda paths: list(ARRAY.astype(int)),
     "opaque": lambda paths: [np.asarray(image.convert("RGBA")) for image in IMAGES],
+    "column": lambda paths: dataset(IMAGES)["image"],
     "tensor": lambda paths: (torch.tensor(ARRAY).permute(0, 3, 1, 2) / 255).requires_grad_(),
 }
 WITH_LABELS = {
     "pairs": lambda paths: list(zip(IMAGES, LABELS, strict=True)),
     "frame": lambda paths: pd.DataFrame({"kind": LABELS, "file": list(map(str, paths))}),
     "frame of arrays": lambda paths: pd.DataFrame({"x": list(ARRAY), "Label": LABELS, "age": 1}),
+    "frame with ids": lambda paths: pd.DataFrame({"path": paths, "kind": LABELS}).reset_index(),
     "dataset": lambda paths: dataset(IMAGES).with_format("torch"),
     "dataset of paths": lambda paths: dataset(list(map(str, paths))),
     "shuffled dataset": lambda paths: (
@@ -143,7 +145,10 @@ def test_deep_arrays_and_turned_photos_are_read_as_their_files_are(weights, tmp_
         ((ARRAY - 128.0) / 20, LABELS, "not normalised"),
         (ARRAY / 100, LABELS, "not normalised"),
         (np.concatenate([ARRAY, ARRAY[..., :1]], 3), LABELS, "4 bands; choose one or three"),
-        (pd.DataFrame({"x": IMAGES, "a": LABELS, "b": 1}), None, "Name one, as in labels='a'"),
+        (pd.DataFrame({"x": IMAGES, "a": LABELS, "b": 1}), None, "columns a, b could be"),
+        (pd.DataFrame({"x": IMAGES, "patient": LABELS}), None, "have no labels"),
+        (pd.DataFrame({"x": IMAGES, "y": LABELS, "split": ["train", "test"] * 6}), "y", "splits"),
+        (set(map(encoded, IMAGES)), LABELS, "an order of its own"),
         (pd.DataFrame({"x": IMAGES, "kind": LABELS}), "knd", "Did you mean 'kind'"),
         (pd.DataFrame({"x": IMAGES, "y": IMAGES}), LABELS, "Each of x, y"),
         (datasets.DatasetDict(train=dataset(IMAGES)), None, "A mapping of train"),
@@ -163,9 +168,28 @@ def test_embed_keeps_the_order_and_repeats(weights, paths):
     assert embed(IMAGES[0], weights, settings={"eval.readout": "cls"}).shape == (1, 32)
 
 
+def test_a_deep_images_features_do_not_depend_on_its_company(weights):
+    deep = ARRAY[..., 0].astype(np.uint16) * np.arange(9, 21, dtype=np.uint16)[:, None, None]
+    assert np.array_equal(embed([deep[0]], weights)[0], own := embed(deep, weights)[0])
+    common = embed(deep, weights, pixels=(opened := open_images(deep)).pixels)
+    assert not np.allclose(common[0], own)
+    assert sorted(map(bytes, embed(opened, weights))) == sorted(map(bytes, common))
+
+
+def test_no_picture_goes_missing_from_a_folders_answers(made, tmp_path):
+    with pytest.raises(InputError, match="Found no images"):
+        made.predict(tmp_path)
+    write(tmp_path / "a.png", IMAGES[0]), write(tmp_path / "notes.txt", "")
+    assert made.predict(tmp_path) == made.predict(IMAGES[0])
+    write(tmp_path / "b.cr2", "raw")
+    with pytest.raises(InputError, match=r"b\.cr2"):
+        made.predict(tmp_path)
+
+
 def test_the_estimator_is_adapt_with_the_labels_own_types(made, weights, paths):
     fitted = FewShotClassifier(weights).fit(paths, LABELS)
     assert fitted.predict_proba(ARRAY) == pytest.approx(made.probabilities(paths), abs=1e-4)
+    assert fitted.predict(ARRAY[0]).tolist() == LABELS[:1]
     numbers = np.array([10, -1, 2] * 4)
     fitted = pickle.loads(pickle.dumps(clone(fitted).fit(ARRAY[..., 0], numbers)))
     assert fitted.classes_.tolist() == [-1, 2, 10]

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 import shutil
 from collections import Counter
 from pathlib import Path
@@ -164,9 +165,28 @@ def test_a_random_sample_is_unseen_and_gets_no_guesses(rows, world):
     assert "reap score model t.csv" in Path("t.html").read_text()
 
 
+def test_the_pages_command_reads_the_table_as_the_pool_was_read(rows):
+    for n in range(6):
+        deep = np.asarray(picture(n % 2, n))[..., 0].astype(np.uint16) * (9 + n)
+        write(Path("pool", ["train", "test"][n % 2], f"{n}.png"), Image.fromarray(deep))
+    chosen = rows("suggest", "pool", "--count", 4, "--page", "p.html")
+    path = re.search(r"reap adapt (\S+)", Path("p.html").read_text())[1]
+    write(Path("p.csv"), "\n".join(["path,label", *(f"{row['path']},a" for row in chosen)]))
+    digests = [open_images(each).table["digest"] for each in (path, "pool::split=all")]
+    assert len(digests[0]) == 4 and set(digests[0]) < set(digests[1])
+
+
+def test_several_rounds_are_audited_together(rows, tmp_path):
+    files = sorted(write_classes(tmp_path / "set", [1, 2], 4).rglob("*.png"))
+    for start in (0, 1):
+        lines = [f"{file},{file.parent.name}" for file in files[start::2]]
+        write(Path(f"labels/round{start}.csv"), "\n".join(["path,label", *lines]))
+    assert len(rows("audit", "labels::table=all")) == 8
+
+
 def test_bad_requests_name_the_fix(rows, world):
     adapt(write_classes(Path("pool"), [1, 2], 1), world / "tiny.safetensors").save("model")
-    Path("empty").mkdir()
+    Path("empty").mkdir(), invoke("data", "pack", "pool", "pack")
     for words, message in {
         "suggest empty --count 1": "Found no images",
         "suggest pool::split=train --count 1": "only ::range= and ::bands=",
@@ -175,6 +195,7 @@ def test_bad_requests_name_the_fix(rows, world):
         "suggest pool --count 1 --classifier model": "already has every image",
         "suggest pool --count 1 --classifier model --weights other": "Leave out --weights",
         "suggest pool --count 1 --classifier model eval.views=flip": "Leave out eval.views",
+        "audit pack --page p.html": "no files of their own",
         "audit pool": "two images of different",
         "audit pool eval.settings=finetune": "frozen features",
     }.items():
@@ -214,7 +235,7 @@ def test_copies_in_two_classes_lead_and_the_table_is_read_as_it_is(world, caplog
     printed = invoke("audit", "set::level=1", "--weights", world / "tiny.safetensors")
     found = {row["path"].partition("/set/")[2]: row for row in csv.DictReader(io.StringIO(printed))}
     assert set(list(found)[:2]) == {"c1/cropped.png", "c0/same.png"}
-    assert set(list(found)[2:4]) == {"c0/0.png", "c2/0.png"} and "another class" in caplog.text
+    assert found["c0/0.png"]["note"].endswith("cropped.png (c1)") and "c2/0.png" in caplog.text
     assert found["c0/0.png"]["suggested"] == found["c1/cropped.png"]["suggested"] == "c0"
     assert found["c1/own.png"]["note"].endswith("set/c1/1.png (c1)")
     assert sum("near copy" in row["note"] for row in found.values()) == 6

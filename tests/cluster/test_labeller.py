@@ -83,6 +83,7 @@ def test_enter_takes_the_guess_and_a_held_key_labels_once(page_of, world):
         "suggest", write_classes(Path("pool"), [1, 2], 4), "--count", 3, "--classifier", "model"
     )
     expect(page.locator(".class em")).to_contain_text("%")
+    expect(page.get_by_title("Rename class01")).to_be_disabled()
     for _ in range(3):
         page.keyboard.down("Enter")
     page.keyboard.up("Enter")

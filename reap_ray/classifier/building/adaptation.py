@@ -8,6 +8,7 @@ from typing import Any
 
 from reap_ray.backbones.backbone import Backbone
 from reap_ray.backbones.weights.sources import load_backbone
+from reap_ray.classifier.as_before import open_as_before
 from reap_ray.classifier.building.adding import (
     job_of,
     load_earlier,
@@ -26,7 +27,6 @@ from reap_ray.classifier.building.wording import read_names, split_classes, text
 from reap_ray.classifier.classifier import Classifier
 from reap_ray.classifier.description import FILE
 from reap_ray.classifier.judging.folds import Folds
-from reap_ray.classifier.labelled import open_as_before
 from reap_ray.classifier.support import Support
 from reap_ray.common.errors import InputError, name_some
 from reap_ray.common.guard import OutputFolder
@@ -75,7 +75,7 @@ def adapt(
         support=support,
         labels=labels,
         groups=groups,
-        weights=_texts(weights, "weights"),
+        weights=names_of_weights(weights),
         finetune=finetune,
         folds=folds,
         settings=list((settings or {}).items()),
@@ -92,12 +92,12 @@ def adapt(
     return built.classifier
 
 
-def _texts(places: Place | Sequence[Place] | None, option: str) -> list[str]:
+def names_of_weights(places: Place | Sequence[Place] | None) -> list[str]:
     listed = [places] if isinstance(places, str | os.PathLike) else () if places is None else places
     try:
         return [os.fspath(place) for place in listed]
     except TypeError:
-        raise InputError(f"{option} takes paths or names. Give any labels as labels=.") from None
+        raise InputError("The weights are a path or a name. Give any labels as labels=.") from None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -36,4 +36,4 @@ def most_doubtful(built: Built) -> str:
         f"\n  {support.originals.name(digest)} ({label}) looks like {doubt.suggested}"
         for doubt, (label, digest) in wrong[:_NAMED]
     )
-    return f"The most doubtful labels (`reap audit` ranks them all):{''.join(lines)}"
+    return f"The most doubtful labels (`reap audit` shows more):{''.join(lines)}"

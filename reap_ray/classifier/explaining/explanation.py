@@ -12,7 +12,7 @@ from reap_ray.classifier.examples import Example
 from reap_ray.classifier.explaining.heat_map import HeatMap
 from reap_ray.classifier.pages.rendering import Page, picture_uri
 from reap_ray.common.errors import InputError
-from reap_ray.common.progress import Progress
+from reap_ray.common.progress import Progress, log
 from reap_ray.data.memory.sources import ImageSource, read_image
 
 PAGE = Page("explanations.html", "reap_ray explanation page")
@@ -40,7 +40,7 @@ class Explanation:
 
     def in_words(self) -> str:
         label, confidence = self.ranked[0]
-        names = ", ".join(each.example.name for each in self.for_it)
+        names = ", ".join(dict.fromkeys(each.example.name for each in self.for_it))
         return f"{self.name}: {label} at {confidence:.0%}" + (names and f", after {names}")
 
 
@@ -87,6 +87,8 @@ def _working_copy(classifier: Classifier, source: ImageSource) -> Image.Image:
 def write_page(file: str, title: str, classifier: Classifier, found: list[Explanation]) -> None:
     examples = {each.example for one in found for each in (*one.for_it, *one.against)}
     pictures = {example: picture_uri(example.picture()) for example in examples}
+    if None in pictures.values():
+        log.warning("Some support images cannot be found. Name their place with --support.")
     shown = [
         (each, picture_uri(each.picture, _SIDE), picture_uri(each.heat.over(each.picture), _SIDE))
         for each in found

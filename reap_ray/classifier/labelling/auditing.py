@@ -1,10 +1,12 @@
 """`reap audit`: which labels to doubt, and which images are copies of each other."""
 
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import chain
 from typing import NamedTuple
 
+from scipy.cluster.hierarchy import DisjointSet
 from torch import Tensor
 
 from reap_ray.classifier.building.adaptation import Adaptation
@@ -29,12 +31,14 @@ _ROWS_AT_ONCE = 1024
 class Finding(NamedTuple):
     row: int
     label: str
-    suggested: str
     margin: float | None
     """None if its class has nothing else to judge it by."""
-    copy: int | None
+    suggested: str
+    copy: int | None = None
     """The row of a near copy: one in another class, if there is one."""
-    is_in_two_classes: bool
+    is_in_two_classes: bool = False
+    is_outvoted: bool = False
+    """By its copies in another class."""
 
 
 class Audit(NamedTuple):
@@ -70,46 +74,59 @@ def audit(asked: Adaptation) -> Audit:
         opened.append(images.renamed(usual_spellings(images.counts)))
 
     classifier = replace(asked, folds=0, announce=announce).run().classifier
-    images, support, findings = opened[0], classifier._support, []
+    images, support = opened[0], classifier._support
     assert support
-    keys, copies = support.keys, _copies(images, support, classifier._examples.directions)
+    copies = _sets_of_copies(images, support, classifier._examples.directions)
     if not (doubts := doubts_of(_in_folds(classifier, support, copies))):
         raise InputError(
             "No image can be judged by the others: most classes need two images of different "
             "things. Add some."
         )
-    for row, key in enumerate(keys):
-        margin, suggested = doubts.get(key, (None, ""))
-        apart = [other for other in copies[row] if keys[other][0] != key[0]]
-        copy = min(apart or copies[row], default=None)
-        findings.append(Finding(row, key[0], suggested, margin, copy, bool(apart)))
-    # One of two copies in two classes is wrong for certain.
-    findings.sort(key=lambda each: (not each.is_in_two_classes, each.margin or 0))
+    findings = []
+    for rows in copies:
+        keys = {row: support.keys[row] for row in rows}
+        judged = (Finding(row, key[0], *doubts.get(key, (None, ""))) for row, key in keys.items())
+        findings += _among_copies(list(judged))
+    findings.sort(key=lambda each: (not each.is_outvoted, each.margin or 0, each.row))
     return Audit(images, findings)
 
 
-def _in_folds(classifier: Classifier, support: Support, copies: dict[int, set[int]]) -> Built:
+def _among_copies(copies: list[Finding]) -> Iterator[Finding]:
+    """Their commonest label is taken for the right one, or else the one with the best margin."""
+    votes = Counter(each.label for each in copies)
+    ranked = sorted(copies, key=lambda each: (votes[each.label], each.margin or 0), reverse=True)
+    for each in copies:
+        apart = (other for other in ranked if other.label != each.label)
+        twin = next(chain(apart, (other for other in ranked if other is not each)), None)
+        is_outvoted = each.label != ranked[0].label
+        yield each._replace(
+            suggested=ranked[0].label if is_outvoted else each.suggested,
+            copy=twin and twin.row,
+            is_in_two_classes=len(votes) > 1,
+            is_outvoted=is_outvoted,
+        )
+
+
+def _in_folds(classifier: Classifier, support: Support, copies: list[list[int]]) -> Built:
     """A copy in another class is held out with its twin, or each would accuse the other."""
     digests, ties = [digest for _, digest in support.keys], dict(support.ties)
-    for row, others in copies.items():
-        ties[digests[row]] = [*ties.get(digests[row], ()), *(digests[other] for other in others)]
+    for first, *others in copies:
+        ties[digests[first]] = [*ties.get(digests[first], ()), *(digests[row] for row in others)]
     job, words = job_of(classifier, []), classifier.details["names"]
     names = words and read_names(classifier.classes, words, support.names, None)
     return build(start_of(classifier, job), None, replace(support, ties=ties), job, _FOLDS, names)
 
 
-def _copies(images: ImageSet, support: Support, directions: Tensor) -> dict[int, set[int]]:
-    """From a row to those of its near copies."""
-    sets = defaultdict(list)
+def _sets_of_copies(images: ImageSet, support: Support, directions: Tensor) -> list[list[int]]:
+    """Of rows. An image without a copy is a set of one."""
+    linked, firsts = DisjointSet(range(len(images))), dict[str, int]()
     for row, (_, digest) in enumerate(support.keys):
-        sets[support.first_copy(digest)].append(row)
-    pairs = [(rows[0], other) for rows in sets.values() for other in rows[1:]]
-    pairs += copies_across_classes(*maps_and_outlines(images), support.labels, _nearest(directions))
-    copies = defaultdict[int, set[int]](set)
-    for first, second in pairs:
-        copies[first].add(second)
-        copies[second].add(first)
-    return copies
+        linked.merge(row, firsts.setdefault(support.first_copy(digest), row))
+    for pair in copies_across_classes(
+        *maps_and_outlines(images), support.labels, _nearest(directions)
+    ):
+        linked.merge(*pair)
+    return list(map(sorted, linked.subsets()))
 
 
 def _nearest(directions: Tensor) -> Iterator[Tensor]:

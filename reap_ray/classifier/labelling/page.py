@@ -7,9 +7,11 @@ from typing import NamedTuple
 
 from reap_ray.classifier.pages.rendering import Page, picture_uri
 from reap_ray.common.keys import content_key
-from reap_ray.common.location import Location
+from reap_ray.common.location import Location, is_uri
 from reap_ray.common.text import redact
+from reap_ray.data.address import Address
 from reap_ray.data.image_set import ImageSet
+from reap_ray.data.layouts.splits import ALL, split_called
 
 PAGE = Page("labeller.html", "reap_ray labelling page", has_script=True)
 _SIDE = 900
@@ -27,9 +29,25 @@ class Card(NamedTuple):
     """The row of a near copy, which is shown beside it."""
 
 
-def table_name(page: str) -> str:
+def _table_name(page: str) -> str:
     """What the page's download is called."""
     return posixpath.splitext(Location.of(page).name)[0] + ".csv"
+
+
+def table_path(page: str, path: str, images: ImageSet) -> str:
+    """The download, with the options that it needs to be read as the `images` at `path` were."""
+    address, pixels = Address.parse(path), images.pixels
+    folders = {posixpath.dirname(file) for file in images.table["file"].to_pylist()}
+    splits = {split_called(name) for folder in folders for name in folder.split("/")} - {None}
+    options = {
+        "images": address.images or (is_uri(address.where) and address.where),
+        "split": len(splits) > 1 and ALL,
+        "keep": address.keep,
+        "group": any(images.groups) and "group",
+    }
+    # A few images would give another range. DICOM files of several depths cannot share one.
+    scaling = (pixels.updated(range=None) if pixels.bits else pixels).as_options()
+    return _table_name(page) + "".join(f"::{k}={v}" for k, v in options.items() if v) + scaling
 
 
 def write_labeller(
@@ -60,7 +78,7 @@ def write_labeller(
         "classes": list(classes),
         "cards": list(map(shown, cards)),
         "others": list(map(row_of, others)),
-        "file": table_name(file),
+        "file": _table_name(file),
     }
     line = shlex.join(["reap", *map(redact, command)])
     PAGE.write(file, title, task=task, command=line, corrects=any(c.label for c in cards))

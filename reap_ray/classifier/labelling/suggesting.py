@@ -1,7 +1,7 @@
 """`reap suggest`: which images of a pool to label next."""
 
+from reap_ray.classifier.as_before import address_as_before
 from reap_ray.classifier.classifier import Classifier
-from reap_ray.classifier.labelled import address_as_before
 from reap_ray.classifier.labelling.covering import covering
 from reap_ray.classifier.labelling.page import Card
 from reap_ray.classifier.support import FILE, keys_of
@@ -10,7 +10,7 @@ from reap_ray.common.location import user_cache
 from reap_ray.common.progress import log
 from reap_ray.data.address import Address
 from reap_ray.data.image_set import ImageSet
-from reap_ray.data.opening import Opener
+from reap_ray.data.opening import BadImages, Opener
 from reap_ray.features.featurize import featurize_in_pieces
 from reap_ray.features.featurizer import Featurizer
 from reap_ray.runs.cleaning import trim_features
@@ -18,8 +18,7 @@ from reap_ray.runs.cleaning import trim_features
 _LEAST_CANDIDATES, _CANDIDATES_EACH = 2048, 2
 
 
-def open_pool(path: str, classifier: Classifier | None) -> ImageSet:
-    """Each picture once. An unreadable file costs a pool little, so it is only named."""
+def distinct_images(path: str, classifier: Classifier | None, bad_images: BadImages) -> ImageSet:
     if classifier and classifier._support is None:
         raise InputError(
             f"This classifier has no {FILE}, which says what is labelled already. Make it again "
@@ -27,7 +26,7 @@ def open_pool(path: str, classifier: Classifier | None) -> ImageSet:
         )
     pixels = classifier._pixels if classifier else None
     address = address_as_before(path, pixels) if pixels else Address.parse(path)
-    images = Opener(bad_images="skip", pixels=pixels).open_pool(address)
+    images = Opener(bad_images=bad_images, pixels=pixels).open_loose(address)
     keys = keys_of(images)
     return images.only_rows(
         [key != before for key, before in zip(keys, [None, *keys], strict=False)]
@@ -55,8 +54,8 @@ def suggest(
     labelled = earlier._examples.features if earlier else None
     if earlier and len(earlier._examples.features) < sum(earlier.details["images"].values()):
         log.warning(
-            "Some images of this fine-tuned classifier are not where they were, so images like "
-            "them may be suggested. Put them back."
+            "Some images of this fine-tuned classifier cannot be found, so images like them may "
+            "be suggested. Put them back, or give a frozen classifier."
         )
     cache = user_cache() if cache_gb else None
     pieces = featurize_in_pieces(pool, featurizer, cache, size)

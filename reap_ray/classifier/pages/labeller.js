@@ -1,6 +1,7 @@
 const element = (id) => document.getElementById(id);
 const task = JSON.parse(element("task").textContent);
 const cards = task.cards;
+const isAudit = Boolean(cards[0].label);
 const STORE = `reap_ray ${task.key}`;
 const CLASS_KEYS = [..."1234567890abcdefghijklmopqrstvwyz"]; // the other letters are commands
 const MOST_UNDONE = 100;
@@ -126,8 +127,10 @@ function classRow(name, place) {
     example ? make("img", { src: example.pictures[0], alt: "" }) : make("i"),
   );
   button.style.setProperty("--hue", hueOf(place));
-  const title = `Rename ${name}`;
-  return make("li", {}, button, make("button", { className: "rename", title, onclick: () => rename(place) }, "✎"));
+  // A classifier that is added to would keep the old name too, as another class.
+  const disabled = !isAudit && place < task.classes.length;
+  const pencil = { className: "rename", title: `Rename ${name}`, disabled, onclick: () => rename(place) };
+  return make("li", {}, button, make("button", pencil, "✎"));
 }
 
 function drawCard(card) {
@@ -153,7 +156,7 @@ function draw() {
   element("end").hidden = Boolean(card);
   element("unsaved").hidden = isKept;
   element("progress").value = seen;
-  element("tally").textContent = cards[0].label
+  element("tally").textContent = isAudit
     ? `${seen} of ${cards.length} checked, ${count((label, place) => label !== given[place])} changed`
     : `${count((label) => label !== NONE)} of ${cards.length} labelled`;
   element("classes").replaceChildren(...work.classes.map(classRow));

@@ -22,7 +22,9 @@ def as_tiff(array: Any, pixels: PixelMapping) -> bytes:
     """So that it is read by the rules of a file."""
     import tifffile
 
-    values = np.asarray(array.detach().cpu() if hasattr(array, "detach") else array)
+    if hasattr(array, "detach"):  # a tensor, perhaps of a type that NumPy lacks
+        array = (array.float() if array.is_floating_point() else array).detach().cpu()
+    values = np.asarray(array)
     if values.ndim == 3 and len(values) in BAND_COUNTS and values.shape[2] not in BAND_COUNTS:
         values = np.moveaxis(values, 0, 2)
     if values.ndim not in (2, 3) or min(values.shape[:2]) < _LEAST_SIDE:

@@ -2,21 +2,43 @@
 
 import os
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 from PIL import Image
 
 from reap_ray.common.errors import InputError, did_you_mean, name_some
+from reap_ray.data.address import Address
 from reap_ray.data.file_types import has_image_extension
 from reap_ray.data.layouts.names import means_masks
-from reap_ray.data.layouts.tables.table import LABEL_TITLES, distinct_names, title_key
+from reap_ray.data.layouts.questions import Question
+from reap_ray.data.layouts.tables.labels import labels_and_splits
+from reap_ray.data.layouts.tables.table import Table, distinct_names
 from reap_ray.data.memory.arrays import is_array
+from reap_ray.data.tree import composed
 
 _ROWS_LOOKED_AT = 20
 
 
 def is_table(value: object) -> bool:
-    return (hasattr(value, "columns") and hasattr(value, "iloc")) or hasattr(value, "features")
+    is_frame = hasattr(value, "columns") and hasattr(value, "iloc")
+    return is_frame or (hasattr(value, "features") and hasattr(value, "with_format"))
+
+
+def as_label(value: Any) -> str:
+    """Empty for a missing one. pandas makes floats of the integers in a column with gaps."""
+    if isinstance(value, list | tuple | set | dict) or getattr(value, "shape", ()) != ():
+        raise InputError(
+            f"{value!r:.40} is no single label. Give one name or number for each image; of one-hot "
+            "rows, give their argmax."
+        )
+    value = value.item() if hasattr(value, "item") else value
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    with suppress(TypeError):  # pandas' NA refuses to be compared
+        if value is not None and value == value:
+            return composed(value.decode() if isinstance(value, bytes) else str(value)).strip()
+    return ""
 
 
 class Columns:
@@ -63,16 +85,30 @@ class Columns:
             )
         return found[0]
 
-    def label_title(self, taken: list[Any]) -> Any:
-        """The one titled `label`, or the only one left. None if none is left."""
-        others = [title for title in self.titles if title not in taken]
-        found = [title for title in others if title_key(str(title)) in LABEL_TITLES] or others
-        if len(found) > 1:
+    def labels(self, title: str | None, taken: list[Any]) -> list[str]:
+        """Those of that column, or else of the one that the rules for a label file find."""
+        named = None if title is None else list(map(as_label, self.values(title)))
+        texts = {}
+        for other in (each for each in self.titles if each not in taken):
+            with suppress(InputError, UnicodeError):  # arrays, lists and files are no labels
+                texts[str(other)] = list(map(as_label, self.values(other)))
+        table = Table("the table", list(texts), list(map(list, zip(*texts.values(), strict=True))))
+        try:
+            found, splits = labels_and_splits(table, set(), Address("", label=title))
+        except Question as question:
+            titles = [choice.removeprefix("::label=") for choice in question.choices]
             raise InputError(
-                f"Each of the columns {name_some(found, 20)} could be the label. Name one, as in "
-                f"labels={found[0]!r}."
+                f"Each of the columns {name_some(titles, 20)} could be the label. Name one, as in "
+                f"labels={titles[-1]!r}."
+            ) from None
+        if len(set(splits)) > 1:
+            raise InputError(
+                f"The table holds the splits {name_some(sorted(set(splits)))}. Give the rows of "
+                "one, or drop that column to use them all."
             )
-        return next(iter(found), None)
+        if several := [label for label in found.values if "|" in label and "," in found.option]:
+            raise InputError(f"A row has several labels ({several[0]}). Give each image one.")
+        return named or found.values or [""] * len(self._table)
 
 
 def _is_nested(kind: Any) -> bool:

@@ -1,20 +1,19 @@
 """From whatever holds some images to each image, and its label."""
 
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Iterable, Mapping, Set
 from itertools import chain
 from typing import Any, NamedTuple
 
+import numpy as np
 from PIL import Image
 
 from reap_ray.common.errors import InputError, name_some
 from reap_ray.common.location import Location
 from reap_ray.common.text import redact
-from reap_ray.data.image_set import ImageSet
+from reap_ray.data.image_set import ImageSet, Skipped
 from reap_ray.data.memory.arrays import BAND_COUNTS, is_array
-from reap_ray.data.memory.columns import Columns, is_table
+from reap_ray.data.memory.columns import Columns, as_label, is_table
 from reap_ray.data.memory.sources import is_path
-from reap_ray.data.tree import composed
 from reap_ray.data.unlabelled import FoundImage, find_image_files
 
 Images = Any
@@ -43,18 +42,22 @@ def name_of(image: Any, position: int) -> str:
 
 def items_of(given: Images, labels: Values = None, groups: Values = None) -> list[Item]:
     """With no `labels`, those of a table's column or of pairs count."""
+    if isinstance(given, ImageSet | Set) and not (labels is None and groups is None):
+        raise InputError(
+            "A set has an order of its own, so labels= and groups= cannot be paired with it. Give "
+            "them with a list of the images."
+        )
     if is_table(given):
         columns = Columns(given)
         taken = [title := columns.image_title(), *([groups] if isinstance(groups, str) else [])]
-        if labels is None and (found := columns.label_title(taken)) is not None:
-            labels = columns.values(found)
-        labels, groups = (columns.values(v) if isinstance(v, str) else v for v in (labels, groups))
+        if labels is None or isinstance(labels, str):
+            labels = columns.labels(labels, taken)
+        groups = columns.values(groups) if isinstance(groups, str) else groups
         entries = list(columns.values(title))
     else:
         entries = list(_entries(given))
     if isinstance(given, ImageSet):
-        labels = given.table["class_name"].to_pylist() if labels is None else labels
-        groups = given.groups if groups is None else groups
+        labels, groups = given.table["class_name"].to_pylist(), given.groups
     if not entries:
         raise InputError("There are no images in what was given.")
     if all(map(_is_pair, entries)):
@@ -63,22 +66,6 @@ def items_of(given: Images, labels: Values = None, groups: Values = None) -> lis
     texts = (_texts(labels, "labels", len(entries)), _texts(groups, "groups", len(entries)))
     rows = enumerate(zip(entries, *texts, strict=True))
     return [Item(name_of(image, n), image, label, group) for n, (image, label, group) in rows]
-
-
-def as_label(value: Any) -> str:
-    """Empty for a missing one. pandas makes floats of the integers in a column with gaps."""
-    if isinstance(value, list | tuple | set | dict) or getattr(value, "shape", ()) != ():
-        raise InputError(
-            f"{value!r:.40} is no single label. Give one name or number for each image; of one-hot "
-            "rows, give their argmax."
-        )
-    value = value.item() if hasattr(value, "item") else value
-    if isinstance(value, float) and value.is_integer():
-        value = int(value)
-    with suppress(TypeError):  # pandas' NA refuses to be compared
-        if value is not None and value == value:
-            return composed(value.decode() if isinstance(value, bytes) else str(value)).strip()
-    return ""
 
 
 def _texts(values: Values, option: str, count: int) -> list[str]:
@@ -102,8 +89,7 @@ def _entries(given: Images) -> Iterable[Any]:
     if isinstance(given, ImageSet):
         return chain.from_iterable(given.all_encoded([n]) for n in range(len(given)))
     if is_path(given) and Location.of(given).is_folder():
-        found = find_image_files(Location.of(given).uri)
-        return (each.file.location for each in found if isinstance(each, FoundImage))
+        return _in_folder(Location.of(given))
     if is_path(given) or isinstance(given, bytes | Image.Image):
         return [given]
     if isinstance(given, Mapping):
@@ -122,10 +108,20 @@ def _entries(given: Images) -> Iterable[Any]:
         ) from None
 
 
+def _in_folder(folder: Location) -> list[Location]:
+    """The answers bear no names, so no picture may go missing from among them."""
+    found = list(find_image_files(folder.uri))
+    if unread := [f"{f.path}: {f.reason}" for f in found if isinstance(f, Skipped) and f.damaged]:
+        raise InputError(f"{name_some(unread, 3, '; ')}. Move those, or list the images.")
+    if not (files := [each.file.location for each in found if isinstance(each, FoundImage)]):
+        raise InputError(f"Found no images in {folder}. Give a folder that holds some.")
+    return files
+
+
 def _of_array(array: Any) -> Iterable[Any]:
     shape = tuple(array.shape)
     if getattr(array.dtype, "kind", "f") in "OUT" and shape[1:] in ((), (1,)):
-        return array if len(shape) == 1 else array[:, 0]
+        return np.ravel(array)
     if len(shape) == 3 and shape[0] == 3 and shape[2] not in BAND_COUNTS:
         raise InputError(
             f"An array of shape {shape} may be one colour image or three grey ones. Give [array] "

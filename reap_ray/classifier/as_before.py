@@ -1,4 +1,4 @@
-"""Labelled images for a classifier that exists."""
+"""More images for a classifier that exists, read as its first ones were."""
 
 import os
 from typing import Literal
@@ -6,8 +6,9 @@ from typing import Literal
 from reap_ray.common.errors import InputError
 from reap_ray.data.address import Address
 from reap_ray.data.image_set import ImageSet
-from reap_ray.data.memory.items import Images, Values
+from reap_ray.data.memory.items import Images, Values, each_image
 from reap_ray.data.opening import Opener
+from reap_ray.data.unlabelled import holds_loose_files
 from reap_ray.runs.data_summary import PixelMapping
 
 
@@ -23,6 +24,16 @@ def open_as_before(
     if isinstance(given, str | os.PathLike):
         given = address_as_before(os.fspath(given), pixels)
     return opener.open(given, labels, groups)
+
+
+def open_for_pictures(given: Images, pixels: PixelMapping) -> ImageSet:
+    """Whatever their labels, since support images are known by their pixels."""
+    opener = Opener(bad_images="skip", pixels=pixels, needs_labels=False)
+    if not isinstance(given, str | os.PathLike):
+        return opener.open(given if isinstance(given, ImageSet) else list(each_image(given)))
+    address = address_as_before(os.fspath(given), pixels)
+    is_loose = address == Address(address.where) and holds_loose_files(address.locate(None))
+    return opener.open_loose(address) if is_loose else opener.open(address)
 
 
 def address_as_before(path: str, pixels: PixelMapping) -> Address:
