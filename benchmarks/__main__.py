@@ -22,7 +22,7 @@ NAMES = (
     "decoder_start",
     "startup",
 )
-ON_REQUEST = ("ray_epoch", "pack_memory", "onnx_latency")
+ON_REQUEST = ("ray_epoch", "pack_memory", "suggest_memory", "onnx_latency")
 
 
 def _parse() -> argparse.Namespace:

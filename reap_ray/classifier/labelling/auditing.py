@@ -82,7 +82,7 @@ def audit(asked: Adaptation) -> Audit:
             "No image can be judged by the others: most classes need two images of different "
             "things. Add some."
         )
-    findings = []
+    findings: list[Finding] = []
     for rows in copies:
         keys = {row: support.keys[row] for row in rows}
         judged = (Finding(row, key[0], *doubts.get(key, (None, ""))) for row, key in keys.items())
