@@ -127,7 +127,7 @@ def suggestions(domain: Domain) -> Iterator[Row]:
 
 
 def mistakes(domain: Domain) -> Iterator[Row]:
-    for each in [5, 10] * 8 + [100] * 3:
+    for each in [5, 10] * 20 + [100] * 3:
         rows = domain.rng.permutation(domain.some(each))
         labels, planted = domain.images.labels[rows], round(len(rows) / 10)
         labels[:planted] = domain.wrong(labels[:planted])

@@ -68,6 +68,7 @@ WITH_LABELS = {
     "frame of arrays": lambda paths: pd.DataFrame({"x": list(ARRAY), "Label": LABELS, "age": 1}),
     "frame with ids": lambda paths: pd.DataFrame({"path": paths, "kind": LABELS}).reset_index(),
     "dataset": lambda paths: dataset(IMAGES).with_format("torch"),
+    "dataset with names": lambda paths: dataset(IMAGES).add_column("file", ["gone.png"] * 12),
     "dataset of paths": lambda paths: dataset(list(map(str, paths))),
     "shuffled dataset": lambda paths: (
         dataset(IMAGES[::-1])

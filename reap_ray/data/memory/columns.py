@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable
 from contextlib import suppress
+from itertools import islice
 from typing import Any
 
 from PIL import Image
@@ -43,7 +44,7 @@ def as_label(value: Any) -> str:
 
 class Columns:
     def __init__(self, table: Any) -> None:
-        self._features = getattr(table, "features", None) if not hasattr(table, "iloc") else None
+        self._features = None if hasattr(table, "iloc") else table.features
         if not hasattr(table, "__len__"):
             raise InputError("A streamed dataset has no length. Load it without streaming=True.")
         # A dataset's format or transform would stand between us and its files.
@@ -71,12 +72,14 @@ class Columns:
         return map(distinct_names(dict(enumerate(kind.names))).get, cells)  # -1 is no label
 
     def image_title(self) -> Any:
-        def holds_images(title: Any) -> bool:
-            firsts = zip(self.values(title), range(_ROWS_LOOKED_AT), strict=False)
-            return any(_is_image(cell) for cell, _ in firsts)
-
-        found = self.titles if len(self.titles) == 1 else list(filter(holds_images, self.titles))
-        found = [title for title in found if not means_masks(str(title))] or found
+        titles = [title for title in self.titles if not means_masks(str(title))] or self.titles
+        firsts = {title: list(islice(self.values(title), _ROWS_LOOKED_AT)) for title in titles}
+        # Beside pictures, paths only say where those came from.
+        pictures, paths = (
+            [title for title, cells in firsts.items() if any(map(test, cells))]
+            for test in (_is_picture, _names_image)
+        )
+        found = titles if len(titles) == 1 else pictures or paths
         if len(found) != 1:
             which = f"Each of {name_some(found)}" if found else f"None of {name_some(self.titles)}"
             raise InputError(
@@ -115,9 +118,10 @@ def _is_nested(kind: Any) -> bool:
     return hasattr(kind, "shape") or hasattr(kind, "feature")
 
 
-def _is_image(cell: Any) -> bool:
-    if isinstance(cell, str):
-        return has_image_extension(cell)
+def _is_picture(cell: Any) -> bool:
     is_file = isinstance(cell, dict) and bool({"bytes", "path"} & cell.keys())
-    is_picture = is_array(cell) and cell.ndim > 1
-    return is_file or is_picture or isinstance(cell, os.PathLike | bytes | Image.Image)
+    return is_file or isinstance(cell, bytes | Image.Image) or (is_array(cell) and cell.ndim > 1)
+
+
+def _names_image(cell: Any) -> bool:
+    return isinstance(cell, os.PathLike) or (isinstance(cell, str) and has_image_extension(cell))
