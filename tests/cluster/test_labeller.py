@@ -61,7 +61,7 @@ def test_keys_label_skip_and_undo_and_the_work_outlasts_a_reload(page_of):
     press(page, "1", "Space", "2", "u")
     page.reload()
     expect(page.locator("#tally")).to_have_text("4 of 8 labelled")
-    expect(page.locator("#path")).to_have_text(f"6 of 8 · {paths[5]}")
+    expect(page.locator("#path")).to_have_text(f"6 of 8 · {Path(paths[5]).name}")
     press(page, "Control+z", "3")  # takes back the skip
     page.keyboard.type("nsea_Lion\n")
     page.get_by_role("button", name="=1+1").first.click()

@@ -61,7 +61,7 @@ def write_labeller(
     others: Sequence[Card] = (),
 ) -> None:
     """`others` are not shown, but are in the download. `command` is what `reap` does with that."""
-    groups = images.groups
+    groups, names = images.groups, images.short_names
 
     def row_of(card: Card) -> dict[str, object]:
         return {"path": images.path(card.row), "label": card.label, "group": groups[card.row]}
@@ -69,7 +69,7 @@ def write_labeller(
     def shown(card: Card) -> dict[str, object]:
         rows = [card.row, *([] if card.copy is None else [card.copy])]
         pictures = [picture_uri(image, _SIDE) for image in images.images(rows)]
-        return card._asdict() | row_of(card) | {"pictures": pictures}
+        return card._asdict() | row_of(card) | {"name": names[card.row], "pictures": pictures}
 
     digests = images.table["digest"].take([card.row for card in cards]).to_pylist()
     task = {

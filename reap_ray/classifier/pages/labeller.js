@@ -137,14 +137,15 @@ function drawCard(card) {
   const [label, guess] = [work.classes[work.labels[work.at]], work.classes[guessOf(card)]];
   const state = label ? `Labelled ${label}` : work.seen[work.at] ? "Left out" : "";
   const hint = guess && guess !== label && `Looks like ${guess}`;
-  element("pictures").replaceChildren(...card.pictures.map((src) => make("img", { src, alt: card.path })));
+  element("pictures").replaceChildren(...card.pictures.map((src) => make("img", { src, alt: card.name })));
   element("verdict").textContent = [state, hint].filter(Boolean).join(" · ");
   element("note").textContent = card.pictures.length > 1 ? `The left one is a ${card.note}` : card.note;
-  element("path").textContent = `${work.at + 1} of ${cards.length} · ${card.path}`;
+  element("path").textContent = `${work.at + 1} of ${cards.length} · ${card.name}`;
+  element("path").title = card.path;
 }
 
 const thumbnails = cards.map((card, place) =>
-  make("button", { tabIndex: -1, onclick: () => goTo(place) }, make("img", { src: card.pictures[0], alt: card.path, loading: "lazy" })),
+  make("button", { tabIndex: -1, onclick: () => goTo(place) }, make("img", { src: card.pictures[0], alt: card.name, loading: "lazy" })),
 );
 
 function draw() {
