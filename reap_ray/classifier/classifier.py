@@ -188,6 +188,13 @@ class Classifier:
                 raise InputError(f"Cannot read {name_of(source, position)}: {outcome}.")
             yield outcome
 
+    def _probabilities_of_decoded(self, images: Iterable[Image.Image]) -> np.ndarray:
+        """Their bands and range must not be applied a second time."""
+        readings = (reading for _, reading in self._readings(images, lambda batch: batch))
+        return np.array(
+            [each.probabilities.numpy() for each in readings if isinstance(each, Reading)]
+        )
+
     def _readings(
         self,
         items: Iterable[Item],

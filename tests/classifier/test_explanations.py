@@ -54,6 +54,18 @@ def test_hiding_the_hot_region_lowers_the_score_more_than_hiding_a_random_one(we
     assert np.mean(covered) > 0.5  # 0.15 by chance
 
 
+def test_a_heat_map_is_of_the_bands_that_the_classifier_reads(weights):
+    for n in range(6):
+        pixels = marked(n % 2, n)[0]
+        write(Path(f"rgb/{n % 2}/{n}.png"), Image.fromarray(pixels))
+        write(Path(f"bgr/{n % 2}/{n}.png"), Image.fromarray(pixels[..., ::-1]))
+    maps = [
+        explanation.explain(adapt(path, weights), [("", f"{path[:3]}/0/0.png")])[0][0].heat.drops
+        for path in ("rgb", "bgr::bands=3,2,1")
+    ]
+    assert np.allclose(*maps) and maps[0].max() > 0
+
+
 def test_an_examples_weight_is_how_far_its_label_moves_the_answer(weights):
     images, query = [picture(n % 2, n) for n in range(12)], encoded(picture(0, 50))
     settings, labels = {"eval.readout": "cls"}, ["a", "b"] * 6

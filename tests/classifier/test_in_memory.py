@@ -116,6 +116,12 @@ def test_gaps_groups_and_a_pool(weights, caplog):
     assert "Left out 4 image(s) without a label" in caplog.text
 
 
+def test_fine_tuning_takes_them_too(weights, folder):
+    options = {"finetune": True, "folds": 0, "settings": {"finetune.steps": 1}}
+    tuned = adapt(ARRAY, weights, labels=LABELS, **options), adapt(folder, weights, **options)
+    assert tuned[0].predict(IMAGES) == tuned[1].predict(IMAGES)
+
+
 def test_deep_arrays_and_turned_photos_are_read_as_their_files_are(weights, tmp_path):
     deep = ARRAY[..., 0].astype(np.uint16) * 9
     files = [write(tmp_path / f"{n}.png", Image.fromarray(each)) for n, each in enumerate(deep)]

@@ -1,6 +1,6 @@
 """Where in an image the evidence for its label lies, found by hiding one part at a time."""
 
-from itertools import product
+from itertools import chain, product
 from typing import NamedTuple
 
 import numpy as np
@@ -27,7 +27,8 @@ class HeatMap(NamedTuple):
     def of(cls, classifier: Classifier, image: Image.Image, label: int) -> "HeatMap":
         blurred = image.filter(ImageFilter.GaussianBlur(_BLUR * max(image.size)))
         hidden = (_with_window(image, blurred, row, column) for row, column in _CORNERS)
-        whole, *others = np.log(classifier.probabilities([image, *hidden]).clip(_TINY))
+        shares = classifier._probabilities_of_decoded(chain([image], hidden))
+        whole, *others = np.log(shares.clip(_TINY))
         total, covered = np.zeros((2, _CELLS, _CELLS))
         for (row, column), each in zip(_CORNERS, others, strict=True):
             window = np.s_[row : row + _WINDOW, column : column + _WINDOW]
