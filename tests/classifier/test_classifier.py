@@ -11,9 +11,11 @@ from PIL import Image
 
 from reap_ray import Classifier, InputError, adapt, load_encoder, open_images
 from reap_ray.classifier.building.recipe import adaptation_job
+from reap_ray.common.devices import local_device
 from reap_ray.config.loading import load_job
 from reap_ray.data.loading.batches import load_crops
 from reap_ray.heads.prototypes import Centred
+from reap_ray.runs.auto_precision import settled_here
 from tests.backbones.test_families import timm_folder
 from tests.support import encoded, picture, write, write_classes
 
@@ -92,7 +94,8 @@ def test_the_defaults_are_those_of_the_accurate_job(world, weights):
     ],
 )
 def test_fine_tuning_is_the_accurate_jobs_whichever_keys_adjust_it(own):
-    expected = load_job("accurate").finetune.model_dump() | own | {"mirror": False}
+    accurate = settled_here(load_job("accurate"), local_device("auto").type)
+    expected = accurate.finetune.model_dump() | own | {"mirror": False}
     for settings in ({"finetune": own}, {f"finetune.{key}": own[key] for key in own}):
         job = adaptation_job(settings.items(), "any", finetune=True)
         assert job.finetune.model_dump() == expected
@@ -104,7 +107,8 @@ def test_one_of_the_papers_heads_brings_the_papers_readout(world, weights):
     features = load_encoder(weights)(load_crops(images, range(32), 32))[None]
     expected = Centred().fit(features, torch.from_numpy(images.labels), 4).logits(features)
     papers = adaptation_job([("eval.head", "centred")], "any", finetune=True).finetune
-    assert papers == load_job("evaluate", ["finetune.mirror=false"]).finetune
+    job = load_job("evaluate", ["finetune.mirror=false"])
+    assert papers == settled_here(job, local_device("auto").type).finetune
     expected /= classifier._model.temperature
     confidences = [each.confidence for each in classifier.predict(images.images(range(32)))]
     assert confidences == pytest.approx(expected[0].softmax(-1).amax(-1).tolist(), abs=1e-4)

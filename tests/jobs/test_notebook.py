@@ -33,9 +33,9 @@ import reap_ray
 episodes = {{"ways": 2, "shots": 1, "queries": 2, "episodes": 5}}
 settings = {{"storage": {str(tmp_path)!r}, "eval": episodes}}
 table = reap_ray.evaluate("tiny.safetensors", ["target", "val"], settings=settings)
-print(list(table.target), [name for name in ("ray", "mlflow") if name in sys.modules])
+print(list(table.target), [name for name in ("ray", "mlflow", "sklearn") if name in sys.modules])
 
-import joblib, mlflow, ray.train, ray.tune  # what these set is their own affair
+import joblib, mlflow, ray.train, ray.tune, sklearn  # what these set is their own affair
 before = dict(os.environ)
 for module in pkgutil.walk_packages(reap_ray.__path__, "reap_ray."):
     importlib.import_module(module.name)
