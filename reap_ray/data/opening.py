@@ -31,6 +31,7 @@ from reap_ray.runs.data_summary import NEW_MAPPING, DataSummary, PixelMapping
 
 BadImages = Literal["stop", "skip"]
 _GIVEN = "The given set"
+_IF_ELSEWHERE = " If they lie elsewhere, add ::images=FOLDER to the path."
 _LAYOUT_OPTIONS = ("table", "path", "label", "group", "level", "ignore", "unlabelled", "keep")
 
 
@@ -210,9 +211,7 @@ class Opener:
             faults = found.bad or [entry for entry in skipped if entry.damaged] or skipped
             reasons = name_some((f"{entry.path}: {entry.reason}" for entry in faults), 3, "; ")
             may_lie_elsewhere = listing.label_source and not found.bad
-            fix = " If they lie elsewhere, add ::images=FOLDER to the path." * bool(
-                may_lie_elsewhere
-            )
+            fix = _IF_ELSEWHERE if may_lie_elsewhere else ""
             raise InputError(
                 f"{location} has no usable images. {reasons or 'None is listed'}.{fix}"
             )

@@ -41,9 +41,8 @@ class Explanation:
     def in_words(self) -> str:
         label, confidence = self.ranked[0]
         names = ", ".join(dict.fromkeys(each.example.name for each in self.for_it))
-        return f"{self.name}: {label} at {confidence:.0%}" + (
-            names and f"; heaviest examples: {names}"
-        )
+        answer = f"{self.name}: {label} at {confidence:.0%}"
+        return f"{answer}; heaviest examples: {names}" if names else answer
 
 
 def explain(

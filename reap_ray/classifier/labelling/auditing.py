@@ -47,10 +47,12 @@ class Audit(NamedTuple):
     """One for each image, the most doubtful first."""
 
     def note(self, finding: Finding) -> str:
-        notes = ["its class has no other image or group"] * (finding.margin is None)
+        notes = []
         if finding.copy is not None:
             label = self.images.classes[self.images.labels[finding.copy]]
-            notes.insert(0, f"near copy of {self.images.path(finding.copy)} ({label})")
+            notes.append(f"near copy of {self.images.path(finding.copy)} ({label})")
+        if finding.margin is None:
+            notes.append("its class has no other image or group")
         return "; ".join(notes)
 
     def cards(self) -> list[Card]:
