@@ -19,6 +19,7 @@ from reap_ray.config.loading import with_values
 from reap_ray.config.schema import Job
 from reap_ray.data.image_set import ImageSet
 from reap_ray.data.loading.training_pixels import Order, TrainingPixels
+from reap_ray.data.loading.transforms import Strength
 from reap_ray.data.packs.shrinking import Shrinking
 from reap_ray.data.packs.writing import write_pack
 from reap_ray.training.group import Group
@@ -45,7 +46,7 @@ def _epoch(images: ImageSet, **train: bool) -> Case:
 def _decoders_part(images: ImageSet) -> Case:
     """What is left to the processor when a GPU augments."""
     pixels = TrainingPixels(
-        source=images, size=224, augments=True, augments_on_device=True, reduces=False
+        source=images, size=224, augmentation=Strength(), augments_on_device=True, reduces=False
     )
     batches = np.arange(len(images)).reshape(-1, _BATCH)
     return lambda: [pixels.load(Order(images.table.take(rows), rows, 0)) for rows in batches]

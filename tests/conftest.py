@@ -32,6 +32,7 @@ from reap_ray.config.recipe import job_text  # noqa: E402
 from reap_ray.jobs.in_process import ThisProcess  # noqa: E402
 from reap_ray.jobs.lifecycle import run_on  # noqa: E402
 from reap_ray.runtime.runner import run_job  # noqa: E402
+from tests.students import write_school  # noqa: E402
 from tests.support import (  # noqa: E402
     REAP,
     ROOT,
@@ -74,6 +75,11 @@ def siglip(tmp_path_factory):
     from tests.text_towers import knowing_siglip  # transformers takes seconds to import
 
     return knowing_siglip(tmp_path_factory.mktemp("siglip"))
+
+
+@pytest.fixture(scope="session")
+def school(world, tmp_path_factory):
+    return write_school(tmp_path_factory.mktemp("school"), world)
 
 
 @pytest.fixture(scope="session")

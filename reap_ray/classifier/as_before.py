@@ -1,6 +1,7 @@
 """More images for a classifier that exists, read as its first ones were."""
 
 import os
+from dataclasses import replace
 from typing import Literal
 
 from reap_ray.common.errors import InputError
@@ -31,8 +32,13 @@ def open_for_pictures(given: Images, pixels: PixelMapping) -> ImageSet:
     opener = Opener(bad_images="skip", pixels=pixels, needs_labels=False)
     if not isinstance(given, str | os.PathLike):
         return opener.open(given if isinstance(given, ImageSet) else list(each_image(given)))
-    address = address_as_before(os.fspath(given), pixels)
-    is_loose = address == Address(address.where) and holds_loose_files(address.locate(None))
+    return open_unlabelled(address_as_before(os.fspath(given), pixels), opener)
+
+
+def open_unlabelled(address: Address, opener: Opener) -> ImageSet:
+    """Every file of a plain folder, whatever its layout, or else what the address holds."""
+    is_loose = address == Address(address.where) and holds_loose_files(address.locate(opener.root))
+    opener = replace(opener, needs_labels=False)
     return opener.open_loose(address) if is_loose else opener.open(address)
 
 

@@ -214,7 +214,14 @@ class Classifier:
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Into a new or empty folder."""
-        with OutputFolder.claim(folder, last=FILE).filling() as staged:
+        self._fill(OutputFolder.claim(folder, last=FILE))
+
+    def _save_over(self, folder: Location) -> None:
+        """In a run's folder, where it takes the place of an earlier one."""
+        self._fill(OutputFolder.claim(folder, FILE, earlier=(*FILES, SUPPORT_FILE), shared=True))
+
+    def _fill(self, folder: OutputFolder) -> None:
+        with folder.filling() as staged:
             self._model.write(staged, self.details)
             if self._support:
                 self._support.write(staged)
@@ -228,7 +235,7 @@ class Classifier:
     @classmethod
     def load(
         cls,
-        folder: str | os.PathLike[str],
+        folder: str | os.PathLike[str] | Location,
         *,
         device: str = "cpu",
         precision: str | None = None,

@@ -58,5 +58,7 @@ class Details(TypedDict):
     unlabelled: int
     held_out: HeldOut | None
     calibrated: bool
+    tried: NotRequired[dict[str, float]]
+    """The held-out accuracy of `frozen` and of `finetune`, if they were compared."""
     compared: NotRequired[list[Candidate]]
     """Best first, if several weights were given."""

@@ -10,9 +10,11 @@ from PIL import Image
 from torch import Tensor
 
 from reap_ray.classifier.model import BATCH_SIZE, Model
+from reap_ray.classifier.originals import Originals
 from reap_ray.classifier.support import Support
 from reap_ray.common.errors import InputError
 from reap_ray.features.featurize import in_batches
+from reap_ray.features.featurizer import Featurizer
 from reap_ray.features.parts import Features
 from reap_ray.heads.geometry import centre_of, directions
 from reap_ray.runs.data_summary import PixelMapping
@@ -25,6 +27,21 @@ class Example(NamedTuple):
     """Read when a page needs it."""
 
 
+def features_of_originals(
+    keys: list[tuple[str, str]], originals: Originals, pixels: PixelMapping, featurizer: Featurizer
+) -> tuple[list[tuple[str, str]], Tensor]:
+    """The keys of the support images that can be found, and their features."""
+
+    def decode(some: list[tuple[str, str]]) -> list[Image.Image | InputError]:
+        return [originals.picture(digest, pixels) or InputError("not found") for _, digest in some]
+
+    found, values = [], [torch.empty(0)]
+    for batch in in_batches(keys, decode, featurizer, BATCH_SIZE):
+        found += [key for place, key in enumerate(batch.items) if place not in batch.faults]
+        values += [Features.mean(batch.by_view).values.cpu()] if batch.by_view else []
+    return found, torch.cat(values)
+
+
 @dataclass(frozen=True)
 class Examples:
     model: Model
@@ -33,17 +50,11 @@ class Examples:
 
     @cached_property
     def _known(self) -> tuple[list[tuple[str, str]], Tensor]:
-        """Keys and features. A fine-tuned classifier keeps none, so it reads what it can find."""
+        """Keys and features. A trained classifier keeps none, so it reads what it can find."""
         if self.support.features:
             return self.support.keys, self.support.features.values
-        keys, found = [], [torch.empty(0)]
-        for batch in in_batches(self.support.keys, self._decode, self.model.featurizer, BATCH_SIZE):
-            keys += [key for place, key in enumerate(batch.items) if place not in batch.faults]
-            found += [Features.mean(batch.by_view).values.cpu()] if batch.by_view else []
-        return keys, torch.cat(found)
-
-    def _decode(self, keys: list[tuple[str, str]]) -> list[Image.Image | InputError]:
-        return [self._example(key).picture() or InputError("not found") for key in keys]
+        keys, originals = self.support.keys, self.support.originals
+        return features_of_originals(keys, originals, self.pixels, self.model.featurizer)
 
     @property
     def features(self) -> Tensor:

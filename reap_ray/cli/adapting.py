@@ -48,7 +48,7 @@ def adapt(
     unlabelled: Annotated[
         list[str] | None, typer.Option(metavar="PATH", help="Also learn from these images.")
     ] = None,
-    finetune: Annotated[bool, typer.Option("--finetune", help="Fine-tune on the images.")] = False,
+    finetune: Annotated[bool, typer.Option("--finetune", help="Fine-tune, if that helps.")] = False,
     folds: Annotated[
         int, typer.Option(min=0, help="Folds for a fine-tuned or large classifier; 0 skips them.")
     ] = 3,
@@ -113,6 +113,9 @@ def _making(details: "Details") -> Iterator[str]:
     counts = details["images"]
     pool = f" and {details['unlabelled']} unlabelled ones" if details["unlabelled"] else ""
     yield f"{len(counts)} classes from {sum(counts.values())} images{pool}, {details['setting']}"
+    if tried := details.get("tried"):
+        figures = "Held out, fine-tuned: {finetune:.1f}%, frozen: {frozen:.1f}%.".format(**tried)
+        yield figures + " To fine-tune regardless, pass --folds 0." * (not details["finetune"])
     if names := details["names"]:
         trust = "" if names["trust"] is None else f", with a trust of {names['trust']:.2f} out of 1"
         phrase = f" as '{names['about']}'" if names["about"] else ""

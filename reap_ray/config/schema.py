@@ -19,8 +19,11 @@ from reap_ray.config.source_stage import BackboneConfig, MethodConfig, TrainConf
 from reap_ray.config.target_stage import EvalConfig, FinetuneConfig
 
 _TUNING = Needs(lambda job: job.tunes, "Add finetune to eval.settings.")
+_DISTILLING = Needs(lambda job: job.distils, "Run the `distil` job.")
 _VALIDATION = Needs(
-    lambda job: job.trains or job.kind == "sweep" or not job.data.val or job.chooses_average,
+    lambda job: (
+        job.trains or job.kind in ("sweep", "distil") or not job.data.val or job.chooses_average
+    ),
     "Only training and sweeps validate; to score a set, add it to eval.targets.",
 )
 _Paths = Annotated[list[Text], Distinct, Field(min_length=1)]
@@ -32,7 +35,7 @@ class DataConfig(Section):
     source: Trains[Text] = "miniImageNet/base"
     """The training images."""
     val: Annotated[Trains[Text | _Paths | None], _VALIDATION] = "miniImageNet/val"
-    """One set or a list, whose mean accuracy chooses epochs and settings. Never a target."""
+    """One set or a list, whose mean accuracy chooses epochs and settings, or scores a student."""
     bad_images: Trains[Literal["stop", "skip"]] = "stop"
     """What to do about empty, truncated, oversized or missing images."""
     cache_gb: Operates[float] = Field(0.0, ge=0, le=1e6)
@@ -160,8 +163,15 @@ class PredictConfig(Section):
     """Add each image's feature, as the head sees it."""
 
 
+class DistilConfig(Section):
+    teacher: Trains[str] = ""
+    """A folder that `reap adapt` made. With it, a sweep's trials distil too."""
+    images: Trains[str] = ""
+    """The unlabelled images to learn from: a folder, pack or bucket."""
+
+
 class Job(Section):
-    kind: Scores[Literal["source", "evaluate", "sweep", "analyze", "predict"]] = "source"
+    kind: Scores[Literal["source", "evaluate", "sweep", "analyze", "predict", "distil"]] = "source"
     """What the job does."""
     name: Operates[FolderName] = "reap"
     """Results go to `<storage>/<name>/`. Defaults to the job file's name."""
@@ -183,15 +193,25 @@ class Job(Section):
     tracking: TrackingConfig = TrackingConfig()
     sweep: Annotated[SweepConfig, needs("kind", "sweep")] = SweepConfig()
     predict: Annotated[PredictConfig, needs("kind", "predict")] = PredictConfig()
+    distil: Annotated[DistilConfig, _DISTILLING] = DistilConfig()
     analyze: Annotated[AnalyzeConfig, needs("kind", "analyze")] = AnalyzeConfig()
 
     @property
     def trains(self) -> bool:
-        return self.kind in ("source", "sweep") and self.train.epochs > 0
+        return self.kind in ("source", "sweep", "distil") and self.train.epochs > 0
+
+    @property
+    def distils(self) -> bool:
+        return self.kind == "distil" or (self.kind == "sweep" and bool(self.distil.teacher))
+
+    @property
+    def extracts_features(self) -> bool:
+        """Into the cache, and at the precision that its run settles."""
+        return self.kind not in ("analyze", "predict")
 
     @property
     def scores_episodes(self) -> bool:
-        return self.kind not in ("analyze", "predict")
+        return self.extracts_features and not self.distils
 
     @property
     def tunes(self) -> bool:
@@ -208,10 +228,15 @@ class Job(Section):
 
     @property
     def training_set(self) -> str:
+        if self.distils:
+            return f"{self.distil.images} (images trained on)"
         return self.data.source + " (classes trained on)" * self.holds_out_classes
 
     @property
     def val_sets(self) -> list[str]:
+        """Those whose episodes validate."""
+        if self.distils:
+            return []
         held_out = f"{self.data.source} (classes held out)"
         return [held_out] if self.holds_out_classes else self.data.val_paths
 
@@ -226,6 +251,18 @@ class Job(Section):
 
     def episode_count(self, setting: Setting) -> int:
         return self.finetune.episodes if setting.tunes else self.eval.episodes
+
+    @model_validator(mode="after")
+    def _distilling_scores_no_episodes(self) -> Self:
+        needs_episodes = {
+            "train.select=last": self.train.select == "best",
+            "backbone.average=null": self.backbone.shares,
+            "sweep.asha=false": self.sweep.asha,
+            "sweep.select_on_target=null": self.sweep.select_on_target,
+        }
+        if self.distils and (fixes := [fix for fix, needs in needs_episodes.items() if needs]):
+            raise ValueError(f"distilling scores no episodes to choose by; set {' '.join(fixes)}")
+        return self
 
     @model_validator(mode="after")
     def _best_needs_validation(self) -> Self:

@@ -17,6 +17,7 @@ from reap_ray.config.roles import Grows, Operates, Scores, Trains, Tunes
 _Share = Annotated[float, Field(ge=0, le=1)]
 _AUTO_SHARES = [1.0, 0.75, 0.5, 0.25, 0.0]
 _COSINE = needs("train.schedule", "cosine")
+_AUGMENTS = needs("train.augment", True)
 _VAL_SETS = Needs(lambda job: job.val_sets, "Set data.val.")
 _NOISE = Needs(
     lambda job: job.method.random_registers or job.method.fill == "noise",
@@ -50,7 +51,7 @@ class BackboneConfig(Section):
 
 class MethodConfig(Section):
     name: Trains[Text] = "reap"
-    """`reap`, `supervised`, `attn-temp`, `cd-cls`, `pmf`, `style-adv` or `package.module:Class`."""
+    """`reap`, `supervised`, `attn-temp`, `cd-cls`, `pmf`, `style-adv`, `distil` or your own."""
     args: Trains[dict[str, Any]] = {}
     """The method's own settings. The keys that follow are REAP's."""
     registers: Trains[NonNegativeInt] = 16
@@ -138,7 +139,13 @@ class TrainConfig(Section):
     """Rate of those adapters."""
     augment: Trains[bool] = True
     """Random resized crop, colour jitter and flip. False: the evaluation crop."""
-    augment_on_device: Annotated[Trains[bool], needs("train.augment", True)] = False
+    least_crop: Annotated[Trains[float], _AUGMENTS] = Field(0.08, gt=0, le=1)
+    """The smallest share of an image that a random crop keeps."""
+    jitter: Annotated[Trains[float], _AUGMENTS] = Field(0.4, ge=0, le=1)
+    """The most by which brightness, contrast and colour change."""
+    mirror: Annotated[Trains[bool], _AUGMENTS] = True
+    """Mirror half of the images."""
+    augment_on_device: Annotated[Trains[bool], _AUGMENTS] = False
     """Resize, jitter and flip in torch on the worker's device. It rounds a few pixels otherwise."""
     reduced_decoding: Trains[bool] = False
     """Decode a large JPEG at a half, a quarter or an eighth of its size, where the crop allows."""

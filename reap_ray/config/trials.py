@@ -15,7 +15,7 @@ from reap_ray.config.loading import SECTIONS, with_values
 from reap_ray.config.schema import DataConfig, Distribution, Job, SweepConfig
 
 MAX_TRIALS = 10_000
-_UNSWEPT = ("kind", "name", "storage", "tracking", "sweep", "analyze")
+_UNSWEPT = ("kind", "name", "storage", "tracking", "sweep", "analyze", "distil")
 _LONGEST_NAME = 120
 
 
@@ -80,12 +80,13 @@ def fixed_points(job: Job) -> list[Point]:
 def trial_jobs(job: Job, point: Point) -> list[Job]:
     """One per seed, all on the same episodes."""
     changes = [*(job.sweep.arms[point.arm] if point.arm else {}).items(), *point.values.items()]
+    unswept = (*_UNSWEPT, "data") if job.distils else _UNSWEPT  # the teacher labels them once
     for key, _ in changes:
-        if key.split(".")[0] in _UNSWEPT:
+        if key.split(".")[0] in unswept:
             raise InputError(f"'{key}' belongs to the whole sweep. Set it outside sweep.")
     base = job.model_copy(
         update={
-            "kind": "source",
+            "kind": "distil" if job.distils else "source",
             "sweep": SweepConfig(),
             "episode_seed": job.seed_of_episodes,
             "selected_on_target": job.sweep.select_on_target or job.selected_on_target,
@@ -146,6 +147,7 @@ def representative_trials(job: Job) -> list[Job]:
             raise InputError(
                 f"sweep.select_on_target={sweep.select_on_target} is not in eval.targets."
             )
-        if not trial.val_sets and ((sweep.asha and trial.trains) or not sweep.select_on_target):
+        needs_val = (sweep.asha and trial.trains) or not sweep.select_on_target
+        if needs_val and not (trial.val_sets or trial.distils):
             raise InputError("A sweep compares its trials on data.val. Set it.")
     return trials

@@ -32,6 +32,12 @@ def _unread_by_job(job: Job) -> Iterator[_Unread]:
             "A predict job runs its classifier as it was saved; change that with `reap adapt`.",
             but_not="data.root eval.precision",
         )
+    if job.distils:
+        yield _Unread(
+            "episode_seed eval finetune data.source train.val_episodes",
+            "Distilling scores no episodes, and always fits ridge regression.",
+            but_not="eval.readout eval.views eval.precision eval.batch_size eval.cache_gb",
+        )
     if job.kind == "analyze":
         yield _Unread(
             "eval finetune backbone.average",
@@ -60,7 +66,7 @@ def _unread_by_command(job: Job, command: Command) -> Iterator[_Unread]:
         yield _Unread(
             "kind name episode_seed data method train scaling sweep analyze eval.targets eval.ways "
             "eval.shots eval.queries eval.episodes eval.imbalance finetune.episodes "
-            "predict finetune.episodes_per_batch finetune.shard_size",
+            "predict distil finetune.episodes_per_batch finetune.shard_size",
             "`reap adapt` fits one classifier to the images that it is given; use `reap run`.",
             but_not="data.bad_images scaling.device method.noise_std",
         )

@@ -46,14 +46,7 @@ class Collection:
         if not location.exists():
             raise InputError(f"{location} does not exist. Check predict.images and data.root.")
         if location.is_folder() and (location / MANIFEST).exists():
-            pack = read_pack(location)
-            return cls(
-                name=name,
-                count=len(pack),
-                fingerprint=pack.fingerprint,
-                first_file=pack.file(0),
-                pack=pack.without_rows(),
-            )
+            return cls.of(name, read_pack(location))
         hasher, count, first, others = hashlib.sha256(), 0, None, []
         for found in find_image_files(name):
             if isinstance(found, FoundImage):
@@ -66,6 +59,17 @@ class Collection:
             raise InputError(f"Found no images in {location}.{reasons}")
         unsupported += others
         return cls(name=name, count=count, fingerprint=hasher.hexdigest()[:32], first_file=first)
+
+    @classmethod
+    def of(cls, name: str, images: ImageSet) -> "Collection":
+        """It reads the rows of that set as pieces, but only a pack can list them again."""
+        return cls(
+            name=name,
+            count=len(images),
+            fingerprint=images.fingerprint,
+            first_file=images.file(0),
+            pack=images.without_rows(),
+        )
 
     def summary(self) -> DataSummary:
         return DataSummary(

@@ -38,6 +38,7 @@ SCHEMA = pa.schema(
         "group": pa.string(),  # by ::group=, or empty
     }
 )
+_TAUGHT = "probabilities"
 REPACK = "Copy the pack again, or repair it with `reap data pack` from the original images."
 
 
@@ -103,6 +104,28 @@ class ImageSet:
     def labels(self) -> np.ndarray:
         """Indices into `classes`, and -1 for an image without a label."""
         return np.repeat(np.arange(-1, len(self.counts)), [self.unlabelled, *self.counts.values()])
+
+    @property
+    def is_taught(self) -> bool:
+        return _TAUGHT in self.table.column_names
+
+    @cached_property
+    def targets(self) -> np.ndarray:
+        """What training aims at: the labels, or else a teacher's [images, ways] probabilities."""
+        if not self.is_taught:
+            return self.labels
+        return self.table[_TAUGHT].combine_chunks().flatten().to_numpy().reshape(len(self), -1)
+
+    @property
+    def ways(self) -> int:
+        return self.table[_TAUGHT].type.list_size if self.is_taught else len(self.counts)
+
+    def taught(self, probabilities: np.ndarray) -> "ImageSet":
+        rows = pa.FixedSizeListArray.from_arrays(probabilities.ravel(), probabilities.shape[1])
+        return replace(self, table=self.table.append_column(_TAUGHT, rows))
+
+    def without_labels(self) -> "ImageSet":
+        return self.renamed(dict.fromkeys(["", *self.classes], ""))
 
     @property
     def unlabelled(self) -> int:

@@ -10,7 +10,6 @@ from torch import Tensor
 
 from reap_ray.backbones.backbone import Backbone
 from reap_ray.common.devices import torch_threads
-from reap_ray.common.errors import ReapError
 from reap_ray.common.keys import content_key
 from reap_ray.common.progress import Progress, log
 from reap_ray.common.text import redact, slug
@@ -24,7 +23,7 @@ from reap_ray.episodes.shards import EpisodeShard, Executor, FeatureShard, Shard
 from reap_ray.features.cache import missing_features, read_features
 from reap_ray.features.parts import Features
 from reap_ray.features.row_store import (
-    DamagedEntryError,
+    despite_damage,
     discarding_if_damaged,
     missing_by_rows,
     read_note,
@@ -67,17 +66,13 @@ class Outcome:
 def score(job: Job, wanted: Sequence[WeightsOnSet], executor: Executor) -> list[list[Outcome]]:
     """For each of `wanted`, an outcome per shot count and setting."""
     job = settled_here(job, executor.device)
-    labels, damage = _labels({each.path for each in wanted}), set()
-    while True:
-        try:
-            _fill_cache(job, wanted, executor)
-            scorers = (_Scorer(job, each, executor.device) for each in wanted)
-            return [list(scorer.outcomes(labels)) for scorer in scorers]
-        except DamagedEntryError as error:
-            if str(error) in damage:
-                raise ReapError(f"{error} It was damaged twice, so check the disk.") from None
-            damage.add(str(error))
-            log.info(str(error))
+    labels = _labels({each.path for each in wanted})
+
+    def outcomes() -> list[list[Outcome]]:
+        _fill_cache(job, wanted, executor)
+        return [list(_Scorer(job, each, executor.device).outcomes(labels)) for each in wanted]
+
+    return despite_damage(outcomes)
 
 
 def missing_shards(job: Job, wanted: Sequence[WeightsOnSet], device: str) -> list[Shard]:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -15,9 +15,11 @@ from torch import Tensor
 from reap_ray.common.errors import DamagedFileError, ReapError
 from reap_ray.common.guard import OwnFiles
 from reap_ray.common.location import Location
+from reap_ray.common.progress import log
 
 VERSION = 3
 """Part of every key. Raise it when a change to the code changes what would be stored."""
+Value = TypeVar("Value")
 
 
 class DamagedEntryError(ReapError):
@@ -37,6 +39,19 @@ def discarding_if_damaged(entry: Location) -> Iterator[None]:
     except (DamagedFileError, FileNotFoundError, KeyError, ValueError, AttributeError):
         discard(entry)
         raise DamagedEntryError(f"{entry} was damaged, and has to be computed again.") from None
+
+
+def despite_damage(compute: Callable[[], Value]) -> Value:
+    """Again after each damaged entry, which `compute` must then fill."""
+    damage = set()
+    while True:
+        try:
+            return compute()
+        except DamagedEntryError as error:
+            if str(error) in damage:
+                raise ReapError(f"{error} It was damaged twice, so check the disk.") from None
+            damage.add(str(error))
+            log.info(str(error))
 
 
 def write_note(file: Location, value: object) -> None:

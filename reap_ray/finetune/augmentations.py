@@ -11,7 +11,7 @@ from torch import Tensor
 
 from reap_ray.common.keys import derive_seed
 from reap_ray.data.image_set import ImageSet
-from reap_ray.data.loading.transforms import augment, stack
+from reap_ray.data.loading.transforms import Strength, augment, stack
 from reap_ray.features.views import View
 
 Sight = tuple[int, View | int]
@@ -19,7 +19,7 @@ Sight = tuple[int, View | int]
 Value = TypeVar("Value")
 
 # Milder than the source's crops, since each class has only a few images to lose.
-_MIN_AREA = 0.5
+_LEAST_CROP = 0.5
 _DECODED_BYTES = 256 * 2**20
 _BYTES_PER_PIXEL = 4  # as PIL holds RGB
 
@@ -65,7 +65,7 @@ class Augmentations:
         mirrors: bool,
     ) -> None:
         self._images, self._size, self._fixed, self._augments = images, size, fixed, augments
-        self._mirrors = mirrors
+        self._strength = Strength(least_crop=_LEAST_CROP, mirror=mirrors)
         self._seed = derive_seed(seed, images.fingerprint, "views")
         self._decoded = Recent(_DECODED_BYTES, _Decoded.size)
 
@@ -87,4 +87,4 @@ class Augmentations:
             return decoded.squares[view]
         assert decoded.reduced
         rng = np.random.default_rng([self._seed, index, view])
-        return augment(decoded.reduced, self._size, rng, _MIN_AREA, self._mirrors)
+        return augment(decoded.reduced, self._size, rng, self._strength)

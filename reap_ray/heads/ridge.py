@@ -56,6 +56,13 @@ class Ridge(LinearHead):
         solve = self._solver(directions(support, centre), support.new_ones(len(labels)))
         return _classifier(centre, *solve(targets - given / LOGIT_SCALE))
 
+    def regress(self, features: Tensor, targets: Tensor, trust: Tensor) -> Linear:
+        """Onto any `targets` [n, ways], of which each counts as much as its `trust` [n]."""
+        centre = centre_of(features)
+        return _classifier(
+            centre, *self._solver(directions(features, centre), trust)(targets[None])
+        )
+
     def _transductive(self, features: Tensor, targets: Tensor, given: Tensor) -> Linear:
         (known, ways), size = targets.shape[1:], features.shape[1]
         centre, shots = centre_of(features), known / ways

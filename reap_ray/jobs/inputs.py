@@ -26,6 +26,7 @@ from reap_ray.features.names import as_published
 from reap_ray.jobs.mixing import divided_by_class, find_start, mixed
 from reap_ray.jobs.predict.inputs import PredictInputs
 from reap_ray.jobs.set_names import SetNames, wants_names
+from reap_ray.jobs.teaching.inputs import Teaching
 from reap_ray.methods import check_backbone
 from reap_ray.migrations.runs import upgraded_names
 from reap_ray.runs.data_summary import DataSummary
@@ -43,7 +44,7 @@ def validation_paths(job: Job, scores_val: bool) -> list[str]:
 
 def data_paths(job: Job, scores_val: bool = False) -> list[str]:
     """The labelled sets that this kind of job reads."""
-    if job.kind == "predict":
+    if job.kind in ("predict", "distil"):
         return []
     source = [job.data.source] if job.trains or job.kind == "analyze" else []
     val = [] if job.holds_out_classes else validation_paths(job, scores_val)
@@ -61,6 +62,7 @@ class Inputs:
     prediction: PredictInputs | None = None
     """All that a `predict` job has."""
     naming: SetNames | None = None
+    teaching: Teaching | None = None
 
     @property
     def backbone(self) -> Backbone:
@@ -81,8 +83,10 @@ class Inputs:
     def identity(self) -> InputIdentity:
         if self.prediction:
             return self.prediction.identity()
+        weights = {redact(name): each.fingerprint for name, each in self.backbones.items()}
         return InputIdentity(
-            weights={redact(name): each.fingerprint for name, each in self.backbones.items()},
+            weights=weights
+            | ({"of the teacher": self.teaching.fingerprint} if self.teaching else {}),
             data={redact(path): images.summary() for path, images in self.sets.items()},
             names={redact(path): images.names_key for path, images in self.sets.items()},
         )
@@ -106,11 +110,14 @@ class InputLoader:
     _sets: dict[tuple[str, ...], ImageSet] = field(default_factory=dict)
     _backbones: dict[BackboneConfig, Backbone] = field(default_factory=dict)
     _names: dict[str, SetNames] = field(default_factory=dict)
+    _teaching: Teaching | None = None
     _warned: set[str] = field(default_factory=set)
 
     def load(self, job: Job, scores_val: bool = False) -> Inputs:
         if job.kind == "predict":
             return Inputs({}, {}, prediction=PredictInputs.open(job))
+        if job.kind == "distil":
+            return self._for_a_student(job)
         sets = {path: self._images(path, job) for path in data_paths(job, scores_val)}
         if job.holds_out_classes:
             sets |= divided_by_class(sets[job.data.source], job)
@@ -134,6 +141,15 @@ class InputLoader:
         if wants_names(job, inputs.backbone, self._warn):
             return replace(inputs, naming=self._set_names(job, inputs))
         return inputs
+
+    def _for_a_student(self, job: Job) -> Inputs:
+        teaching = self._teaching = self._teaching or Teaching.open(job)
+        backbone = self._backbone(job.backbone.weights, job)
+        if job.trains:
+            _require_a_batch(job, teaching.lessons)
+            check_backbone(job, backbone)
+        sets = teaching.sets(job) | {job.training_set: teaching.untaught()}
+        return Inputs({job.backbone.weights: backbone}, sets, teaching=teaching)
 
     def _set_names(self, job: Job, inputs: Inputs) -> SetNames:
         given, classes = inputs.backbone, [(p, each.classes) for p, each in inputs.sets.items()]
@@ -185,11 +201,7 @@ class InputLoader:
         source = sets[job.training_set]
         if len(source.counts) < 2:
             raise InputError(f"{job.data.source} has one class. Training needs at least two.")
-        if len(source) < job.train.batch_size:
-            raise InputError(
-                f"{job.training_set} has {len(source)} images, fewer than one batch of "
-                f"{job.train.batch_size}. Lower train.batch_size."
-            )
+        _require_a_batch(job, source)
         for path in (*job.val_sets, *job.eval.targets):
             if shared := [name for name in sets[path].counts if name in source.counts]:
                 self._warn(
@@ -202,6 +214,14 @@ class InputLoader:
         if message not in self._warned:
             self._warned.add(message)
             log.warning(message)
+
+
+def _require_a_batch(job: Job, source: ImageSet) -> None:
+    if len(source) < job.train.batch_size:
+        raise InputError(
+            f"{job.training_set} has {len(source)} images, fewer than one batch of "
+            f"{job.train.batch_size}. Lower train.batch_size."
+        )
 
 
 def _check_episodes(job: Job, sets: dict[str, ImageSet], scores_val: bool) -> None:

@@ -16,8 +16,10 @@ from reap_ray.jobs.precision_choice import choose_auto_precision, record_auto_pr
 from reap_ray.jobs.predict.job import run_prediction
 from reap_ray.jobs.signals import exit_at_once, until_signalled
 from reap_ray.jobs.source import SourceRun
+from reap_ray.jobs.stages import stages_of
 from reap_ray.jobs.sweep.job import run_sweep
 from reap_ray.jobs.sweep.trial import Sweep
+from reap_ray.jobs.teaching.answers import Teacher
 from reap_ray.runs import resuming
 from reap_ray.runs.cleaning import trim_storage
 from reap_ray.runs.folder import RunFolder
@@ -45,7 +47,7 @@ def run_on(platform: Platform, job: Job, *, fresh: bool = False) -> RunFolder:
             if fresh:
                 resuming.move_aside(run)
             _run_to_an_end(prepared, platform, mirror)
-            if job.scores_episodes:
+            if job.extracts_features:
                 trim_storage(job)
             log.info(f"Results are in {run}")
         print_links(prepared.store, mirror.run_id)
@@ -91,9 +93,13 @@ def _run_kind(prepared: PreparedJob, platform: Platform) -> None:
         elif job.kind == "analyze":
             run_analysis(job, inputs, run, platform.executor(job))
         else:
-            source = SourceRun(run.settled(job), inputs, run, platform.executor(job))
-            source.train(job.train.epochs)
-            run.write_results(source.score())
+            executor = platform.executor(job)
+            teacher = Teacher(job, inputs.teaching, run) if inputs.teaching else None
+            if teacher:
+                teacher.label(executor)
+            stages = stages_of(job, inputs, run, executor, teacher)
+            stages.train(job.train.epochs)
+            run.write_results(stages.score())
 
 
 def _stop(run: RunFolder, mirror: Mirror) -> None:

@@ -26,7 +26,7 @@ def choose_auto_precision(
 
 
 def record_auto_precision(run: RunFolder, trials: Sequence[Job], platform: Platform) -> None:
-    if not trials[0].scores_episodes:
+    if not trials[0].extracts_features:
         return
     described, auto = run.description, choose_auto_precision(run, trials, platform)
     if auto != described.auto_precision:

@@ -16,6 +16,7 @@ METHODS = {
     "cd-cls": "reap_ray.methods.cd_cls:CdCls",
     "pmf": "reap_ray.methods.pmf:Pmf",
     "style-adv": "reap_ray.methods.style_adv:StyleAdv",
+    "distil": "reap_ray.methods.distil:Distil",
 }
 # The fine-tuned settings read `noise_std`, whatever the method.
 _KEYS_OF_EVERY_METHOD = {"name", "args", "noise_std"}
@@ -32,6 +33,12 @@ def method_class(job: Job) -> type[Method]:
 def check_method(job: Job) -> None:
     """Load the job's method and its plugins, and validate their arguments."""
     kind = method_class(job)
+    if job.trains and kind.has_teacher != job.distils:
+        raise InputError(
+            f"method.name={job.method.name} needs a teacher. Run the `distil` job."
+            if kind.has_teacher
+            else f"method.name={job.method.name} cannot learn from a teacher. Set it to distil."
+        )
     kind.check(job)
     changed = job.method.model_dump(exclude_defaults=True, exclude=_KEYS_OF_EVERY_METHOD)
     if changed and not kind.reads_reap_keys:

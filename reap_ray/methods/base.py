@@ -32,7 +32,7 @@ class Batch(NamedTuple):
     images: Tensor
     """uint8 [n, 3, size, size]."""
     labels: Tensor
-    """[n] classes of the source."""
+    """[n] classes of the source, or a teacher's [n, classes] probabilities."""
     keys: Tensor
     """[n], behind `draws`."""
 
@@ -93,6 +93,8 @@ class Method(nn.Module):
 
     needs_tokens: ClassVar[bool] = False
     """Whether it calls `embed`, `run_blocks` or `features`, which only a ViT has."""
+    has_teacher: ClassVar[bool] = False
+    """Whether it is for the `distil` job, whose labels are [n, classes] probabilities."""
     reads_reap_keys: ClassVar[bool] = False
     encoder_in_train_mode = False
     """False keeps BatchNorm's stored statistics, so that splitting a batch changes nothing."""

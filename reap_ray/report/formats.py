@@ -8,7 +8,7 @@ from rich.table import Table as RichTable
 from rich.text import Text
 
 from reap_ray.common.text import csv_line
-from reap_ray.report.tables import Table, Value
+from reap_ray.report.table import Table, Value
 from reap_ray.runs.statistics import Estimate
 
 _LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {

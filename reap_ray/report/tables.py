@@ -1,50 +1,27 @@
-"""The report's tables, as values that each format renders in its own way."""
+"""The report's tables of accuracy over episodes."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from statistics import fmean, stdev
 from typing import Any
 
 from reap_ray.common.errors import InputError, name_some
-from reap_ray.common.text import slug
 from reap_ray.config.settings import Setting
 from reap_ray.report.arms import Arm
+from reap_ray.report.other_jobs import analysis_tables, prediction_tables, student_tables
 from reap_ray.report.paper import published_rows
+from reap_ray.report.table import Table, Value
 from reap_ray.runs.folder import RunFolder
 from reap_ray.runs.objective import winner_among
 from reap_ray.runs.results import ResultRow
 from reap_ray.runs.statistics import Estimate, mean_of_estimates
 
-Value = str | int | float | Estimate | None
 _AS_IN_THE_PAPER = "cls, centred"
-
-
-@dataclass(frozen=True)
-class Table:
-    name: str
-    title: str
-    header: list[str]
-    rows: list[list[Value]]
-    note: str = ""
-    number_format: str = ".2f"
-
-    def text(self, value: Value) -> str:
-        if isinstance(value, float | Estimate):
-            return format(value, self.number_format)
-        return "" if value is None else str(value)
-
-    def text_rows(self) -> list[list[str]]:
-        """The header, then the body."""
-        return [self.header, *([self.text(value) for value in row] for row in self.rows)]
-
-    def is_text_column(self, column: int) -> bool:
-        return any(isinstance(row[column], str) for row in self.rows)
 
 
 def summary_tables(runs: list[RunFolder], arms: list[Arm], baseline: str | None) -> list[Table]:
     """Those that a terminal shows."""
-    made = [*_analysis_tables(runs), *_prediction_tables(runs)]
+    made = [*analysis_tables(runs), *prediction_tables(runs), *student_tables(runs)]
     if arms:
         made += [objective_table(arms), overview_table(arms), difference_table(arms, baseline)]
         made += [seed_table(arms), part_table(arms)]
@@ -203,12 +180,18 @@ def objective_table(arms: list[Arm]) -> Table:
         if start and not objective.beats(start):
             verdict = "no gain"
         rows.append([arm.title, len(objective.seeds), objective.estimate, gain, behind, verdict])
-    note = (
-        "Selected on a target: these are test scores, and the winner's is optimistic."
-        if any(arm.selected_on_target for arm, _ in scored)
-        else "Mean accuracy on the validation data, over shot counts and settings."
+    note, samples = (
+        "Mean accuracy on the validation data, over shot counts and settings.",
+        "episodes",
     )
-    note += " Differences are paired. 95% intervals cover the episodes, and seeds if there are two."
+    if any(arm.selected_on_target for arm, _ in scored):
+        note = "Selected on a target: these are test scores, and the winner's is optimistic."
+    elif any(arm.runs[0].results.distillation for arm, _ in scored):
+        note = "The student's accuracy on data.val, or without that its agreement with the teacher."
+        samples = "images"
+    note += (
+        f" Differences are paired. 95% intervals cover the {samples}, and seeds if there are two."
+    )
     if winner is None:
         note = f"No trial beats the starting weights, so there is no winner. {note}"
     header = ["Trial", "Seeds", "Objective", "Against its starting weights", "Against the best"]
@@ -246,48 +229,3 @@ def data_table(arms: list[Arm]) -> Table:
         for (path, fingerprint), each in sets.items()
     ]
     return Table("data", "Data", ["Set", "Images", "Classes", "Median size", "Fingerprint"], rows)
-
-
-def _prediction_tables(runs: list[RunFolder]) -> Iterator[Table]:
-    for run in runs:
-        if run.read_job().kind == "predict" and (counts := run.results.predictions):
-            name, total = run.location.name, counts.labelled
-            yield Table(
-                f"labels-{slug(name)}",
-                f"Labels of {name}",
-                ["Label", "Images", "Share (%)"],
-                [[label, count, 100 * count / total] for label, count in counts.labels.items()],
-                f"{counts}. Each image's row is in {run / 'predictions'}.",
-                ".1f",
-            )
-
-
-def _analysis_tables(runs: list[RunFolder]) -> list[Table]:
-    models = {
-        f"{run.location.name}: {name}" if len(runs) > 1 else name: numbers
-        for run in runs
-        for name, numbers in run.read("analysis").get("models", {}).items()
-    }
-
-    def table(name: str, title: str, by_model: dict[str, dict[str, Any]], note: str) -> Table:
-        columns = list(dict.fromkeys(key for values in by_model.values() for key in values))
-        rows = [[model, *map(values.get, columns)] for model, values in by_model.items() if values]
-        return Table(name, title, ["Model", *columns], rows, note, ".3f")
-
-    def each(key: str) -> dict[str, Any]:
-        return {name: numbers[key] for name, numbers in models.items()}
-
-    cka = {m: {t: Estimate(*v.values()) for t, v in by.items()} for m, by in each("cka").items()}
-    rises = {m: {f"{p['level']:g}": p["rise"] for p in by} for m, by in each("sharpness").items()}
-    shares = {m: by for m, by in each("register_share").items() if any(by.values())}
-    return [
-        table("cka", "CKA with the source", cka, "± 95% bootstrap interval."),
-        table("sharpness", "Sharpness", rises, "Rise in source loss at each noise level."),
-        table("registers", "Attention to registers", shares, "As evaluated."),
-        table(
-            "random-registers",
-            "Attention to random registers",
-            each("random_register_share"),
-            "With the random registers of training appended again.",
-        ),
-    ]

@@ -14,7 +14,7 @@ from reap_ray.common.seal import unchanged_files, write_seal
 from reap_ray.report import formats, tables
 from reap_ray.report.arms import Arm, collect_arms
 from reap_ray.report.plots import curves_figure, sweep_figure
-from reap_ray.report.tables import Table
+from reap_ray.report.table import Table
 from reap_ray.runs.folder import RunFolder
 
 _LISTING = ".reap-report.json"

@@ -30,7 +30,8 @@ _REBUILD = "Run its job again, which rebuilds what it can."
 # Not checkpoints or trials, which have checksums of their own, nor files that the user adds.
 _SEALED = re.compile(
     r"(job|best)\.yaml|(run|status|results|metrics|analysis|proposals)\.json|unreadable\.csv|"
-    r"(weights|averaged)\.safetensors|(curves|episodes|figures|predictions|report)/.*"
+    r"(weights|averaged)\.safetensors|(curves|episodes|figures|predictions|report)/.*|"
+    r"marks\.parquet|classifier/(classifier\.json|(weights|head|support)\.safetensors)"
 )
 Stored = TypeVar("Stored", bound=BaseModel)
 
@@ -66,6 +67,15 @@ class RunFolder:
     @property
     def final_weights(self) -> Location:
         return self.averaged_weights if self.averaged_weights.exists() else self.weights
+
+    @property
+    def classifier(self) -> Location:
+        return self / "classifier"
+
+    @property
+    def marks(self) -> Location:
+        """Of a `distil` job: which model was right on which image."""
+        return self / "marks.parquet"
 
     def weights_of_epoch(self, epoch: int) -> Location:
         return self / "epochs" / f"{epoch}.safetensors"

@@ -113,6 +113,8 @@ def _with_results(glance: Glance, results: Results, epochs: int) -> Glance:
         glance = glance.updated(progress=str(results.predictions))
     elif epochs:
         glance = glance.updated(progress=f"{epochs} epoch(s)")
+    if (made := results.distillation) and made.accuracy:
+        glance = glance.updated(accuracy=made.mean_accuracy(made.kept), accuracy_of="data.val")
     if not results.results:
         return glance
     shots, setting = max(row.shots for row in results.results), results.results[0].setting

@@ -6,9 +6,11 @@ from dataclasses import dataclass
 from statistics import fmean, stdev
 from typing import TypeVar
 
+import numpy as np
+
 from reap_ray.common.text import redact
 from reap_ray.runs.folder import RunFolder
-from reap_ray.runs.results import ResultRow, Results
+from reap_ray.runs.results import Distillation, ResultRow, Results
 from reap_ray.runs.statistics import Estimate, Term, episode_accuracies, weighted_sum
 
 Key = TypeVar("Key")
@@ -88,6 +90,8 @@ def trial_objectives(
 
     They are on `target` if the sweep selects on one, and otherwise on the validation data.
     """
+    if results.distillation:
+        return _of_student(run, results.distillation), None  # it was held against its start
 
     def of(rows: Sequence[ResultRow]) -> Objective:
         rows = [row for row in rows if not target or row.target == redact(target)]
@@ -97,6 +101,15 @@ def trial_objectives(
     own = results.results if target else results.validation
     start = results.initial if target else results.initial_validation
     return of(own), of(start) if start else None
+
+
+def _of_student(run: RunFolder, made: Distillation) -> Objective:
+    """An image stands for an episode. Without `data.val`, the teacher's labels are the truth."""
+    marks = run.marks.read_table()
+    sets = np.asarray(marks["set"])
+    judged = list(made.accuracy) or [sets[0]]
+    right = 100.0 * np.asarray(marks["student"])
+    return Objective((tuple(Term(1 / len(judged), at, right[sets == at]) for at in judged),))
 
 
 def pooled(seeds: Sequence[RunFolder], target: str | None) -> tuple[Objective, Objective | None]:

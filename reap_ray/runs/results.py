@@ -1,5 +1,7 @@
 """results.json."""
 
+from statistics import fmean
+
 from reap_ray.common.record import Record
 from reap_ray.config.settings import Setting
 from reap_ray.runs.origin import Origin
@@ -77,6 +79,39 @@ class PredictionCounts(Record):
         return f"{self.labelled} labelled, {withheld}{self.unreadable} unreadable"
 
 
+class Share(Record):
+    percent: float
+    interval: list[float]
+    """Wilson's, at 95%."""
+    images: int
+
+
+class Speeds(Record):
+    teacher: float
+    student: float
+    measured_on: str
+
+
+class Distillation(Record):
+    """What a `distil` job made. Its models are `teacher`, `frozen` and any `trained`."""
+
+    kept: str
+    """The student that became the classifier."""
+    lessons: int
+    """The unlabelled images that it learned from."""
+    divergence: dict[str, float]
+    """Of each student's probabilities from the teacher's, on held-out images."""
+    agreement: dict[str, Share]
+    """With the teacher's labels, on those images."""
+    accuracy: dict[str, dict[str, Share]]
+    """By each set of `data.val`, and then by model."""
+    images_per_second: Speeds
+
+    def mean_accuracy(self, model: str) -> float | None:
+        shares = [by_model[model].percent for by_model in self.accuracy.values()]
+        return fmean(shares) if shares else None
+
+
 class Results(Record):
     results: tuple[ResultRow, ...]
     initial: tuple[ResultRow, ...] = ()
@@ -97,6 +132,7 @@ class Results(Record):
     """The points that the episodes and seeds cannot tell from the winner."""
     trials: tuple[TrialSummary, ...] = ()
     predictions: PredictionCounts | None = None
+    distillation: Distillation | None = None
 
     def sections(self) -> dict[str, tuple[ResultRow, ...]]:
         names = ("results", "initial", "validation", "initial_validation")

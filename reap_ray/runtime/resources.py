@@ -105,7 +105,7 @@ def gpus_wanted(job: Job, trials: int = 1) -> int:
     scaling = job.scaling
     each = scaling.workers if scaling.workers != "auto" else _useful_gpus(job) if job.trains else 1
     fills_any_number = trials > 1 or scaling.workers == "auto"
-    is_long = job.kind == "predict" or job.tunes
+    is_long = job.kind in ("predict", "distil") or job.tunes
     if fills_any_number and is_long:
         return scaling.max_gpus
     return min(scaling.max_gpus, each * trials)

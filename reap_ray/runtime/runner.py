@@ -28,7 +28,7 @@ def check_job(job: Job, trial_steps: int = 0) -> Iterator[tuple[str, str]]:
         prepared = preflight(job, platform)
         yield from plan_lines(prepared)
         first, inputs = prepared.trials[0]
-        if prepared.resources and job.scores_episodes:
+        if prepared.resources and job.extracts_features:
             resumed = prepared.run if prepared.run.exists else None
             trials = [trial for trial, _ in prepared.trials]
             first = choose_auto_precision(resumed, trials, platform).settle(first)

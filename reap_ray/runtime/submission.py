@@ -66,6 +66,14 @@ def path_warnings(job: Job) -> list[str]:
     paths = {"storage": job.storage, "data.root": job.data.root}
     sets = (job.data.source, *job.data.val_paths, *job.eval.targets, *job.predict.images)
     paths |= {path: path for path in sets if path[0] in "/~"}
+    if job.distils:
+        paths |= {"distil.teacher": job.distil.teacher, "distil.images": job.distil.images}
+        if all(
+            path[:1] in "/~" or is_uri(path) for path in (job.distil.images, *job.data.val_paths)
+        ):
+            del paths["data.root"]
+        else:
+            del paths["distil.images"]
     if job.kind == "predict":
         paths["predict.classifier"] = job.predict.classifier
         if all(path[0] in "/~" or is_uri(path) for path in job.predict.images):

@@ -14,7 +14,7 @@ from reap_ray.config.trials import swept_keys
 from reap_ray.runs.auto_precision import AutoPrecision
 from reap_ray.runs.description import Description
 from reap_ray.runs.folder import RunFolder
-from reap_ray.runs.results import ResultRow
+from reap_ray.runs.results import Distillation, ResultRow
 
 _LONGEST_VALUE = 5000
 _FILES = ("job.yaml", "run.json", "results.json", "analysis.json", "best.yaml", "unreadable.csv")
@@ -93,12 +93,31 @@ def final_metrics(run: RunFolder) -> dict[str, float]:
     metrics |= {key: fmean(values) for key, values in means.items()}
     if counts := results.predictions:
         metrics |= {"images/labelled": counts.labelled, "images/unreadable": counts.unreadable}
+    if results.distillation:
+        metrics |= _of_distillation(results.distillation)
     for name, model in run.read("analysis").get("models", {}).items():
         metrics[f"sharpness/{slug(name)}"] = model["sharpness"][-1]["rise"]
         for domain, share in model["register_share"].items():
             metrics[f"register_share/{slug(name)}/{slug(domain)}"] = share
         for domain, cka in model["cka"].items():
             metrics[f"cka/{slug(name)}/{slug(domain)}"] = cka["value"]
+    return metrics
+
+
+def _of_distillation(made: Distillation) -> dict[str, float]:
+    """`student` is whichever of the frozen and the trained one was kept."""
+    speeds, students = made.images_per_second, {name: name for name in made.agreement}
+    students["student"] = made.kept
+    metrics = {
+        "images_per_second/teacher": speeds.teacher,
+        "images_per_second/student": speeds.student,
+    }
+    for name, model in students.items():
+        metrics[f"agreement/{name}"] = made.agreement[model].percent
+        metrics[f"divergence/{name}"] = made.divergence[model]
+    for name, model in (students | {"teacher": "teacher"}).items():
+        if (accuracy := made.mean_accuracy(model)) is not None:
+            metrics[f"accuracy/{name}"] = accuracy
     return metrics
 
 

@@ -34,7 +34,7 @@ def log_classifier(
     `settings` takes the job keys `storage`, `tracking.uri` and `tracking.experiment`.
     """
     location, store = Location.of(folder), Store.of(with_values(Job(), settings or {}))
-    classifier = Classifier.load(location)  # type: ignore[arg-type]
+    classifier = Classifier.load(location)
     _, experiment = store.open()
     with scratch_folder() as scratch:
         data = scratch / "classifier"

@@ -40,7 +40,7 @@ def train(
     `report` is given each point of the curves, at the same steps on every worker.
     """
     config = job.train
-    state = TrainState.fresh(backbone, job, len(source.counts), group.device)
+    state = TrainState.fresh(backbone, job, source.ways, group.device)
     batches = SourceBatches(source, job, backbone.architecture.image_size, group)
     checkpoints, last_step = Checkpoints(run), until_epoch * batches.steps_per_epoch
     checkpoints.restore(state, last_step)

@@ -20,7 +20,7 @@ def try_step(job: Job, backbone: Backbone, source: ImageSet) -> None:
     """One forward and backward pass on the CPU, over a few images or one episode."""
     group = Group(torch.device("cpu"))
     job = with_values(job, {"train.compile": False, "train.precision": "float32"})
-    state = TrainState.fresh(backbone, job, len(source.counts), group.device)
+    state = TrainState.fresh(backbone, job, source.ways, group.device)
     share = SourceBatches(source, job, backbone.architecture.image_size, group).first(_IMAGES)
     with torch.random.fork_rng(devices=[]), torch.enable_grad():
         Stepper(state, job, group).accumulate(share, progress=0.0)

@@ -17,6 +17,7 @@ from reap_ray.data.loading.batches import prefetched
 from reap_ray.data.loading.decoders import load_in_processes
 from reap_ray.data.loading.device_augmentation import Crops
 from reap_ray.data.loading.training_pixels import Order, TrainingPixels
+from reap_ray.data.loading.transforms import Strength
 from reap_ray.methods import method_class
 from reap_ray.methods.base import Batch
 from reap_ray.methods.samplers import Shuffled
@@ -44,12 +45,15 @@ class SourceBatches:
 
     def __init__(self, images: ImageSet, job: Job, image_size: int, group: Group) -> None:
         self._images, self._job, self._group = images, job, group
+        train = job.train
         self._pixels = TrainingPixels(
             source=images.without_rows(),
             size=image_size,
-            augments=job.train.augment,
-            augments_on_device=job.train.augment_on_device,
-            reduces=job.train.reduced_decoding,
+            augmentation=Strength(train.least_crop, train.jitter, train.mirror)
+            if train.augment
+            else None,
+            augments_on_device=train.augment_on_device,
+            reduces=train.reduced_decoding,
         )
         self._sampler = method_class(job).sampler(images.labels, job)
         self.steps_per_epoch = self._sampler.steps_per_epoch
@@ -107,7 +111,7 @@ class SourceBatches:
 
     def _share(self, plan: _Plan, loaded: Tensor | Crops) -> Share:
         indices, device = plan.rows.flatten(), self._group.device
-        visit, labels = self._visit(plan.step), torch.from_numpy(self._images.labels[indices])
+        visit, labels = self._visit(plan.step), torch.from_numpy(self._images.targets[indices])
         keys = Draws.for_rows(torch.from_numpy(indices), self._job.seed, visit, "noise").keys
         if device.type == "cuda":  # or their copies would wait for the device
             labels, keys = labels.pin_memory(), keys.pin_memory()

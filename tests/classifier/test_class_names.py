@@ -101,7 +101,7 @@ def test_each_fold_fits_its_own_trust(siglip, tmp_path, monkeypatch):
         fit, "trusted", lambda *given: sizes.append(len(given[2])) or trusted(*given)
     )
     adapt(write_named(tmp_path, RIGHT, range(3)), siglip, settings=SMALL)
-    assert sizes[0] == 15 and set(sizes[1:]) == {10}
+    assert sizes[-1] == 15 and set(sizes[:-1]) == {10}
 
 
 @pytest.mark.parametrize("how", ["finetune", "unlabelled", "off"])

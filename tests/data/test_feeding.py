@@ -11,7 +11,7 @@ from reap_ray.common.location import Location
 from reap_ray.data import image_set
 from reap_ray.data.loading import device_augmentation
 from reap_ray.data.loading.device_augmentation import augment_crops, cut_out, gather_crops
-from reap_ray.data.loading.transforms import Augmentation, stack
+from reap_ray.data.loading.transforms import Augmentation, Strength, stack
 from reap_ray.data.packs.reading import verify_pack
 from reap_ray.data.packs.shrinking import Shrinking
 from reap_ray.data.packs.writing import write_pack
@@ -60,7 +60,7 @@ def both_ways(images, augmentations, size, device=CPU):
 
 def test_the_device_jitters_and_flips_exactly_as_pillow_does():
     images = [picture(n, n, noise=200, size=32) for n in range(41)]
-    drawn = [Augmentation.draw(32, 32, np.random.default_rng(n)) for n in range(41)]
+    drawn = [Augmentation.draw(32, 32, np.random.default_rng(n), Strength()) for n in range(41)]
     unresized = [each._replace(box=(0, 0, 32, 32)) for each in drawn]
     assert torch.equal(*both_ways(images, unresized, 32))
 
@@ -74,7 +74,10 @@ def test_the_device_resizes_almost_as_pillow_does(place, monkeypatch):
         )
     shapes = [(40, 40), (1, 1), (500, 2), (20, 30), (64, 60), (300, 200)] * 4
     images = [picture(n, n, noise=200).resize(shape) for n, shape in enumerate(shapes)]
-    drawn = [Augmentation.draw(*shape, np.random.default_rng(n)) for n, shape in enumerate(shapes)]
+    drawn = [
+        Augmentation.draw(*shape, np.random.default_rng(n), Strength())
+        for n, shape in enumerate(shapes)
+    ]
     apart = differences(*both_ways(images, drawn, 32, torch.device(place.split(",")[0])))
     assert apart.mean() < 0.5 and apart.max() <= 5  # jitter magnifies a difference of one level
 

@@ -15,7 +15,7 @@ from reap_ray.common.location import Location
 from reap_ray.data import scan
 from reap_ray.data.inspection import describe
 from reap_ray.data.loading.batches import load_crops
-from reap_ray.data.loading.transforms import augment, centre_crop
+from reap_ray.data.loading.transforms import Strength, augment, centre_crop
 from reap_ray.data.mini_imagenet import CLASS_LISTS
 from reap_ray.data.packs import parquet_shards
 from reap_ray.data.packs.writing import write_pack
@@ -100,7 +100,9 @@ def test_the_evaluation_crop_is_torchvisions(size):
 @pytest.mark.parametrize("shape", [(40, 40), (1, 1), (500, 2)])
 def test_augmentation_follows_its_generator(shape):
     image = picture(0, 0).resize(shape)
-    first, again, other = (augment(image, 32, np.random.default_rng(s)) for s in (0, 0, 1))
+    first, again, other = (
+        augment(image, 32, np.random.default_rng(s), Strength()) for s in (0, 0, 1)
+    )
     assert first.size == (32, 32) and first.tobytes() == again.tobytes() != other.tobytes()
 
 

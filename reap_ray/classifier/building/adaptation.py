@@ -69,7 +69,8 @@ def adapt(
     `settings` takes job keys, such as `{"backbone.image_size": 112}`. Of several `weights`, the
     best on held-out images is kept. `add_to` takes the place of `weights`, and gives a new
     classifier with its images and these. A small frozen classifier's accuracy is estimated by
-    leaving one image of each class out, and any other's over `folds` folds.
+    leaving one image of each class out, and any other's over `folds` folds. With `finetune`, those
+    also decide whether the frozen classifier is kept instead.
     """
     built = Adaptation(
         support=support,
@@ -151,8 +152,7 @@ class Adaptation:
                 details = words | {"text_tower": start.text_tower}
                 read = known.names if known else {}
                 names = read_names(list(support.counts), details, read, cache)
-            if not job.tunes:
-                support = with_features(support, known, images, pool, start.featurizer, extract)
+            support = with_features(support, known, images, pool, start.featurizer, extract)
             built[name] = build(start, images, support, job, self.folds, names, pixels)
         best = best_of(built)
         if out is not None:

@@ -26,6 +26,8 @@ def load_earlier(earlier: str | Classifier, settings: Sequence[tuple[str, Any]])
     if isinstance(earlier, str):
         device = local_device(with_values(Job(), settings).scaling.device)
         earlier = Classifier.load(earlier, device=device.type)
+    if earlier.details["setting"] == "distilled":
+        raise InputError("Nothing can be added to a student. Add to its teacher, and distil again.")
     if earlier.details["setting"] != "frozen":
         raise InputError(f"Nothing can be added to a fine-tuned classifier. {_START_AGAIN}")
     if earlier._support is None:

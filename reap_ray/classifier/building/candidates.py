@@ -11,13 +11,9 @@ from reap_ray.runs.statistics import Z95
 
 
 def rank(scores: dict[str, HeldOutScores]) -> dict[str, Candidate]:
-    """Best first. Equal accuracies go by how sure of the right answers each was."""
+    """Best first."""
     estimates = {name: each.estimate() for name, each in scores.items()}
-
-    def merit(name: str) -> tuple[float, float]:
-        return round(estimates[name]["accuracy"], 6), -scores[name].loss(scores[name].temperature())
-
-    names, ranked = sorted(scores, key=merit, reverse=True), {}
+    names, ranked = sorted(scores, key=lambda name: scores[name].merit(), reverse=True), {}
     for name in names:
         differences = scores[names[0]].right - scores[name].right
         worth = scores[name].folds.worth

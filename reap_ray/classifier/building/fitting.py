@@ -19,6 +19,7 @@ from reap_ray.common.draws import Draws
 from reap_ray.common.errors import name_some
 from reap_ray.common.progress import Progress, log
 from reap_ray.config.schema import Job
+from reap_ray.config.settings import Setting
 from reap_ray.data.image_set import ImageSet
 from reap_ray.features.featurizer import Featurizer
 from reap_ray.features.parts import Features
@@ -55,16 +56,17 @@ def build(
     names: ReadNames | None = None,
     pixels: PixelMapping = NEW_MAPPING,
 ) -> Built:
-    """Only fine-tuning needs the `images`: any other support has its features."""
+    """Only fine-tuning needs the `images`. It is given up if held-out ones do better without."""
     folds, config, setting = Folds.plan(support, job, asked_folds), job.eval, job.eval.settings[0]
     embeddings = names.embeddings[None].to(start.featurizer.encoder.device) if names else None
+    learners = {Setting.FROZEN: frozen(start.featurizer, support, load_head(config), embeddings)}
     if images is not None and setting.tunes:
         fits = 1 + (folds.count if folds else 0)
-        learn = tuning(start.featurizer, images, job, fits, embeddings)
-    else:
-        learn = frozen(start.featurizer, support, load_head(config), embeddings)
-    model, _ = learn(torch.arange(len(support.keys)))
-    scores = HeldOutScores.run(learn, folds) if folds else None
+        learners[setting] = tuning(start.featurizer, images, job, fits, embeddings)
+    tried = {name: HeldOutScores.run(learn, folds) for name, learn in learners.items() if folds}
+    setting = max(tried, key=lambda name: tried[name].merit(), default=setting)
+    model, _ = learners[setting](torch.arange(len(support.keys)))
+    scores = tried.get(setting)
     model = scores.calibrated(model) if scores else model
     if not scores or support.imageless:  # whose images would all be called unknown
         model = replace(model, boundary=None)
@@ -90,8 +92,10 @@ def build(
         held_out=scores.estimate() if scores else None,
         calibrated=scores is not None and not support.imageless,
     )
+    if len(tried) > 1:
+        details["tried"] = {name.value: each.estimate()["accuracy"] for name, each in tried.items()}
     kept = dict(zip(names.prompts, names.embeddings, strict=True)) if names else {}
-    support = replace(support, names=kept)
+    support = replace(support, names=kept, features=None if setting.tunes else support.features)
     return Built(Classifier(list(support.counts), details, model, pixels, support), scores)
 
 

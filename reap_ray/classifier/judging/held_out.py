@@ -81,6 +81,10 @@ class HeldOutScores:
             balanced_interval=wilson(even, worth * self.folds.worth / len(right) / VARIANCE_FACTOR),
         )
 
+    def merit(self) -> tuple[float, float]:
+        """For ranking. Equal accuracies go by how sure of the right answers each was."""
+        return round(self.estimate()["accuracy"], 6), -self.loss(self.temperature())
+
     def _with_every_image(self, accuracy: float, weights: np.ndarray) -> float:
         """A fold learns from fewer images than the classifier does, so it scores lower.
 

@@ -144,6 +144,20 @@ class Exam:
             images, classes, {name: names[name] for name in images.classes}, others, left_out
         )
 
+    @property
+    def labels(self) -> np.ndarray:
+        """Indices into the classifier's classes."""
+        places = [self.classes.index(self.names[name]) for name in self.images.classes]
+        return np.array(places)[self.images.labels]
+
+    def warn(self) -> list[str]:
+        """Of what the figures leave out."""
+        warnings = _about_classes(self.names, self.others, self.classes)
+        warnings += _about_overlap(self.left_out)
+        for warning in warnings:
+            log.warning(warning)
+        return warnings
+
     def marked(
         self, predictions: Sequence[tuple[str, float]], nearest: Sequence[Example | None]
     ) -> Scorecard:
@@ -152,10 +166,6 @@ class Exam:
         truths = [self.names[name] for name, _ in keys_of(self.images)]
         labels, confidences = zip(*predictions, strict=True)
         right = np.array([truth == label for truth, label in zip(truths, labels, strict=True)])
-        warnings = _about_classes(self.names, self.others, self.classes)
-        warnings += _about_overlap(self.left_out)
-        for warning in warnings:
-            log.warning(warning)
         confusion: dict[str, dict[str, int]] = {}
         for (truth, label), count in sorted(Counter(zip(truths, labels, strict=True)).items()):
             confusion.setdefault(truth, {})[label] = count
@@ -176,7 +186,7 @@ class Exam:
             other_classes=self.others,
             support_images=self.left_out,
             accuracy_without_support=None if self.left_out is None else 100 * float(right.mean()),
-            warnings=warnings,
+            warnings=self.warn(),
             mistakes=[Mistake(n, files[n], truths[n], labels[n], confidences[n]) for n in wrong],
             _set=self.images,
             _nearest=nearest,

@@ -12,7 +12,7 @@ from torch import Tensor
 from reap_ray.config.benchmark import RESIZE_FACTOR
 from reap_ray.data.image_set import ImageSet
 from reap_ray.data.loading.device_augmentation import Crops, augment_crops, cut_out, gather_crops
-from reap_ray.data.loading.transforms import Augmentation, centre_crop, stack
+from reap_ray.data.loading.transforms import Augmentation, Strength, centre_crop, stack
 from reap_ray.data.pixels.decoding import jpeg_reduction
 
 
@@ -30,7 +30,7 @@ class TrainingPixels:
     source: ImageSet
     """Says where the images lie and how they are read. It needs no rows."""
     size: int
-    augments: bool
+    augmentation: Strength | None
     augments_on_device: bool
     reduces: bool
 
@@ -40,13 +40,13 @@ class TrainingPixels:
         rows = range(len(images))
         widths, heights = (order.rows[side].to_pylist() for side in ("width", "height"))
         sizes = list(zip(widths, heights, strict=True))
-        if not self.augments:
+        if self.augmentation is None:
             side = int(RESIZE_FACTOR * self.size)
             reductions = [self._reduction(*size, side) for size in sizes]
             return stack([centre_crop(each, self.size) for each in images.images(rows, reductions)])
 
         augmentations = [
-            Augmentation.draw(*size, np.random.default_rng([order.seed, index]))
+            Augmentation.draw(*size, np.random.default_rng([order.seed, index]), self.augmentation)
             for size, index in zip(sizes, order.indices, strict=True)
         ]
         reductions = [self._reduction(*each.crop_size, self.size) for each in augmentations]

@@ -15,8 +15,6 @@ from torch import Tensor
 
 from reap_ray.config.benchmark import RESIZE_FACTOR
 
-JITTER = 0.4
-SOURCE_MIN_AREA = 0.08
 _ASPECTS = (3 / 4, 4 / 3)
 _ENHANCERS = (ImageEnhance.Brightness, ImageEnhance.Contrast, ImageEnhance.Color)
 
@@ -28,6 +26,14 @@ def centre_crop(image: Image.Image, size: int) -> Image.Image:
     return resized.crop((margin, margin, margin + size, margin + size))
 
 
+class Strength(NamedTuple):
+    """By default that of the paper's source training."""
+
+    least_crop: float = 0.08
+    jitter: float = 0.4
+    mirror: bool = True
+
+
 class Augmentation(NamedTuple):
     """Random resized crop; brightness, contrast and colour jitter; horizontal flip."""
 
@@ -37,11 +43,11 @@ class Augmentation(NamedTuple):
 
     @classmethod
     def draw(
-        cls, width: int, height: int, rng: np.random.Generator, min_area: float = SOURCE_MIN_AREA
+        cls, width: int, height: int, rng: np.random.Generator, strength: Strength
     ) -> "Augmentation":
-        box = _random_box(width, height, rng, min_area)
-        jitter = tuple(rng.uniform(1 - JITTER, 1 + JITTER) for _ in _ENHANCERS)
-        return cls(box, jitter, rng.random() < 0.5)
+        box = _random_box(width, height, rng, strength.least_crop)
+        jitter = tuple(rng.uniform(1 - strength.jitter, 1 + strength.jitter) for _ in _ENHANCERS)
+        return cls(box, jitter, rng.random() < 0.5 and strength.mirror)
 
     @property
     def crop_size(self) -> tuple[int, int]:
@@ -56,14 +62,9 @@ class Augmentation(NamedTuple):
 
 
 def augment(
-    image: Image.Image,
-    size: int,
-    rng: np.random.Generator,
-    min_area: float = SOURCE_MIN_AREA,
-    mirrors: bool = True,
+    image: Image.Image, size: int, rng: np.random.Generator, strength: Strength
 ) -> Image.Image:
-    drawn = Augmentation.draw(image.width, image.height, rng, min_area)
-    return drawn._replace(flips=drawn.flips and mirrors).apply(image, size)
+    return Augmentation.draw(image.width, image.height, rng, strength).apply(image, size)
 
 
 def _random_box(

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from reap_ray.analysis.preview import preview_perturbation
-from reap_ray.common.errors import explained
+from reap_ray.common.errors import explained, name_some
 from reap_ray.common.text import redact
 from reap_ray.data.overview import what_was_read
 from reap_ray.jobs.checks.preflight import PreparedJob
@@ -23,6 +23,8 @@ def plan_lines(prepared: PreparedJob) -> Iterator[tuple[str, str]]:
     if job.kind == "sweep":
         count = Sweep(job, run, prepared.loader).trial_count
         yield "Sweep", f"{count} trials; what follows is the first, {first.name}"
+    if inputs.teaching:
+        yield "Teacher", f"{inputs.teaching.teacher}: {name_some(inputs.teaching.classes)}"
     for backbone in inputs.backbones.values():
         yield "Weights", f"{backbone.origin.weights}: {backbone.architecture.describe()}"
     for path, images in inputs.sets.items():
@@ -36,7 +38,7 @@ def plan_lines(prepared: PreparedJob) -> Iterator[tuple[str, str]]:
             yield "Perturbation", describe_perturbation(preview, first, inputs)
     if inputs.prediction:
         yield from prediction_lines(inputs.prediction)
-    elif job.kind != "analyze":
+    elif job.scores_episodes:
         counts = ", ".join(f"{first.episode_count(name)} {name}" for name in first.eval.settings)
         yield "Episodes", f"{counts}; {first.eval.ways}-way, shots {first.eval.shots}"
         if inputs.naming:

@@ -58,7 +58,10 @@ class PreparedJob:
         if prediction := self.trials[0][1].prediction:
             return SharedPlaces(folders, {str(file): file for file in prediction.files()})
         files = (images.file(0) for _, inputs in self.trials for images in inputs.sets.values())
-        return SharedPlaces(folders, {f"the images at {file}": file for file in files})
+        places = {f"the images at {file}": file for file in files}
+        if teaching := self.trials[0][1].teaching:
+            places[f"the teacher {teaching.teacher}"] = teaching.teacher / "classifier.json"
+        return SharedPlaces(folders, places)
 
 
 def preflight(job: Job, platform: Platform, fresh: bool = False) -> PreparedJob:

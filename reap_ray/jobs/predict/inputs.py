@@ -41,7 +41,7 @@ class PredictInputs:
         collections = {}
         for path in job.predict.images:
             name = _from_root(path, job.data.root)
-            _refuse_own_output(Location.of(name), Location.of(job.storage))
+            refuse_own_output(Location.of(name), Location.of(job.storage))
             collections[path] = Collection.open(name, unsupported)
         return cls(
             classifier=location,
@@ -66,7 +66,7 @@ class PredictInputs:
 def load_columns(job: Job, folder: Location, device: str) -> Columns:
     """`auto` is the classifier's own precision here, so that all workers agree."""
     precision = None if job.eval.precision == "auto" else job.eval.precision
-    classifier = Classifier.load(folder, device=device, precision=precision)  # type: ignore[arg-type]
+    classifier = Classifier.load(folder, device=device, precision=precision)
     asked = job.predict
     return Columns(classifier, asked.top, asked.probabilities, asked.unknown, asked.min_confidence)
 
@@ -82,7 +82,7 @@ def _from_root(path: str, root: str) -> str:
     return posixpath.join(place, path) + mark + options
 
 
-def _refuse_own_output(images: Location, storage: Location) -> None:
+def refuse_own_output(images: Location, storage: Location) -> None:
     inner = storage.path.removeprefix(f"{images.path}/") if storage != images else ""
     is_inside = images.scheme == storage.scheme and inner != storage.path
     if is_inside and not any(map(is_litter, inner.split("/"))):

@@ -1,8 +1,10 @@
 """The `predict` kind: a saved classifier labels a large set, portion by portion, into Parquet."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Protocol
+
+import pyarrow as pa
 
 from reap_ray.classifier.model import BATCH_SIZE
 from reap_ray.common.errors import InputError, name_some
@@ -24,6 +26,8 @@ _ACTIVITY = "Labelling images"
 _UNREADABLE = "unreadable.csv"
 _MOST_BATCHES_IN_A_PORTION = 32
 _PORTIONS_WANTED = 64
+_Pieces = Sequence[Iterable[pa.Table]]
+"""For each collection, the listing of each portion."""
 
 
 class PortionExecutor(Protocol):
@@ -43,8 +47,15 @@ def run_prediction(
         collections=list(inputs.collections.values()),
         key=content_key(_deciding_keys(job), inputs.classifier_fingerprint, fingerprints),
     )
+    size = portion_size(sum(each.count for each in work.collections))
+    count = label_what_is_missing(work, [each.pieces(size) for each in work.collections], executor)
+    _conclude(work, count, inputs)
+
+
+def label_what_is_missing(work: Labelling, pieces: _Pieces, executor: PortionExecutor) -> int:
+    """Returns how many portions there are."""
     total = sum(each.count for each in work.collections)
-    count, missing = _list_missing_portions(work, portion_size(total))
+    count, missing = _list_missing_portions(work, pieces)
     done = total - sum(portion.images for portion in missing)
     if done:
         log.info(f"{done} of {total} images are labelled already.")
@@ -58,8 +69,8 @@ def run_prediction(
     if again := [portion for portion in missing if _is_worth_a_retry(work, portion)]:
         log.info("Trying again the files that could not be opened")
         list(executor.label(work, again))
-    _conclude(work, count, inputs)
     delete_tree(work.listing(0).parent)
+    return count
 
 
 def _is_worth_a_retry(work: Labelling, portion: Portion) -> bool:
@@ -104,12 +115,12 @@ def _deciding_keys(job: Job) -> dict[str, object]:
     return {key: value for key, value in recipe if key.startswith(("predict.", "eval.precision"))}
 
 
-def _list_missing_portions(work: Labelling, size: int) -> tuple[int, list[Portion]]:
+def _list_missing_portions(work: Labelling, pieces: _Pieces) -> tuple[int, list[Portion]]:
     """Stores the listing of each portion that is still to do. The count is of all portions."""
     present, missing = set(work.output(0).parent.children()), []
     outputs: set[Location] = set()
-    for index, collection in enumerate(work.collections):
-        for piece in collection.pieces(size):
+    for index, of_collection in enumerate(pieces):
+        for piece in of_collection:
             number = len(outputs)
             outputs.add(work.output(number))
             stored = work.output(number) in present and work.stored(number, whole=True)

@@ -20,7 +20,10 @@ def run_sweep(sweep: Sweep, runner: TrialRunner) -> None:
             trial.set_state("stopped")
 
     known = points[:1] if searches else points
-    _score_starting_weights(sweep, [trial for group in known for trial in group.jobs], runner)
+    if teacher := sweep.teacher(points[0].jobs[0]):
+        teacher.label(runner.executor(job))
+    else:
+        _score_starting_weights(sweep, [trial for group in known for trial in group.jobs], runner)
     if searches:
         points = _search(sweep, points, runner)
     else:

@@ -24,7 +24,8 @@ from reap_ray.config.trials import Point, fixed_points, rounded, scores_validati
 from reap_ray.jobs.assignment import StageExecutor
 from reap_ray.jobs.inputs import InputLoader, Inputs
 from reap_ray.jobs.plugins import check_plugins
-from reap_ray.jobs.source import SourceRun
+from reap_ray.jobs.stages import Stages, stages_of
+from reap_ray.jobs.teaching.answers import Teacher
 from reap_ray.runs import resuming
 from reap_ray.runs.folder import RunFolder
 from reap_ray.runs.history import read_history, rewrite_history
@@ -54,6 +55,11 @@ class Sweep:
 
     def inputs(self, trial: Job) -> Inputs:
         return self.loader.load(trial, scores_validation(self.job, trial))
+
+    def teacher(self, trial: Job) -> Teacher | None:
+        """The same for every trial."""
+        teaching = self.inputs(trial).teaching
+        return Teacher(self.job, teaching, self.run) if teaching else None
 
     def is_complete(self, trial: Job) -> bool:
         run = self.folder(trial)
@@ -192,15 +198,16 @@ class _Trial:
             selected_on_target=job.selected_on_target,
             auto_precision=self.sweep.run.description.auto_precision,
         )
-        source, pruned = SourceRun(run.settled(job), inputs, run, executor), run.status.pruned
+        stages = stages_of(job, inputs, run, executor, self.sweep.teacher(job))
+        pruned = run.status.pruned
         if job.trains and not pruned:
-            self._train_or_adopt(source, rung or job.train.epochs)
+            self._train_or_adopt(stages, rung or job.train.epochs)
         if rung is None:
-            self._score(source)
+            self._score(stages)
             drop_checkpoints(run, keep_last=not pruned)
             run.finish("pruned" if pruned else "finished")
 
-    def _train_or_adopt(self, source: SourceRun, until_epoch: int) -> None:
+    def _train_or_adopt(self, stages: Stages, until_epoch: int) -> None:
         """Trials that differ only in their target stage share one training."""
         job, run = self.job, self.run
         pointer = self.sweep.run / "trained" / content_key(training_recipe(job))
@@ -212,7 +219,7 @@ class _Trial:
                     (run / name).write_bytes((donor / name).read_bytes())
             rewrite_history(run, known=read_history(donor))
             run.update_status(epochs_trained=donor.status.epochs_trained)
-        source.train(until_epoch)
+        stages.train(until_epoch)
         if run.status.epochs_trained == job.train.epochs and not donor:
             pointer.write_bytes(job.name.encode())
 
@@ -225,9 +232,9 @@ class _Trial:
                 return donor
         return None
 
-    def _score(self, source: SourceRun) -> None:
+    def _score(self, stages: Stages) -> None:
         target = self.sweep.job.sweep.select_on_target
-        results = source.score(scores_validation(self.sweep.job, self.job))
+        results = stages.score(scores_validation(self.sweep.job, self.job))
         objective, start = trial_objectives(self.run, results, target)
         self.run.write_results(objective.recorded_in(results, start))
 

@@ -47,7 +47,7 @@ def _time_remotely(job: Job, inputs: Inputs, plan: Plan, steps: int) -> tuple[fl
 def _step_seconds(job: Job, inputs: Inputs, plan: Plan, steps: int, device: torch.device) -> float:
     """Of one worker's share of each batch, after a step to warm up."""
     source = inputs.sets[job.training_set]
-    state = TrainState.fresh(inputs.backbone, job, len(source.counts), device)
+    state = TrainState.fresh(inputs.backbone, job, source.ways, device)
     take_step = Stepper(state, job, Group(device))
     size = inputs.backbone.architecture.image_size
     batches = SourceBatches(source, job, size, Group(device, 0, plan.workers))
