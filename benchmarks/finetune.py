@@ -34,14 +34,13 @@ from reap_ray.episodes.sampling import EpisodeSpec, sample_episodes
 from reap_ray.episodes.tuned import predict_tuned
 from reap_ray.finetune.tuner import FineTuner
 
-_WAYS, _SHOTS, _QUERIES = 5, 5, 15
+_WAYS, _SHOTS, _QUERIES, _STEPS = 5, 5, 15, 50
 _LAST_FOUR = {"blocks": 4, "registers": 0, "views": 2}
 
 
 class _Episode(NamedTuple):
     build: Callable[[Path, torch.device, int], Case]
     steps_on_cpu: int
-    steps: int = 50
 
 
 def _baseline(precision: str, folder: Path, device: torch.device, steps: int) -> Case:
@@ -76,10 +75,10 @@ def _baseline(precision: str, folder: Path, device: torch.device, steps: int) ->
     return episode
 
 
-def _ours(name: str, keys: dict[str, Any], folder: Path, device: torch.device, steps: int) -> Case:
+def _ours(keys: dict[str, Any], folder: Path, device: torch.device, steps: int) -> Case:
     if device.type == "cpu":
         keep_freed_memory()  # as an actor does
-    job = with_values(load_job(name), {"finetune": keys | {"steps": steps}})
+    job = with_values(load_job("evaluate"), {"finetune": keys | {"steps": steps}})
     encoder, images = Encoder(vit_small()).to(device), open_images(folder)
     spec = EpisodeSpec(seed=0, ways=_WAYS, shots=_SHOTS, queries=_QUERIES)
     episodes = sample_episodes(images, spec, range(1))
@@ -90,18 +89,15 @@ def _ours(name: str, keys: dict[str, Any], folder: Path, device: torch.device, s
 EPISODES = {
     "Baseline, float32": _Episode(partial(_baseline, "float32"), 3),
     "Baseline, bfloat16": _Episode(partial(_baseline, "bfloat16"), 2),
-    "The whole backbone, the default": _Episode(partial(_ours, "evaluate", {}), 3),
-    "The last four blocks": _Episode(partial(_ours, "evaluate", _LAST_FOUR), 6),
-    "LoRA on the last four blocks": _Episode(
-        partial(_ours, "evaluate", _LAST_FOUR | {"trains": "lora"}), 6
-    ),
-    "The `accurate` job": _Episode(partial(_ours, "accurate", {}), 4, steps=8),
+    "The whole backbone, the default": _Episode(partial(_ours, {}), 3),
+    "The last four blocks": _Episode(partial(_ours, _LAST_FOUR), 6),
+    "LoRA on the last four blocks": _Episode(partial(_ours, _LAST_FOUR | {"trains": "lora"}), 6),
 }
 
 
 def measure(name: str, folder: Path, options: Options) -> Result:
     episode, on_cpu = EPISODES[name], options.device == "cpu"
-    steps = episode.steps_on_cpu if on_cpu else episode.steps
+    steps = episode.steps_on_cpu if on_cpu else _STEPS
     case = episode.build(folder, torch.device(options.device), steps)
     ends: list[float] = []
     with register_optimizer_step_post_hook(lambda *_: ends.append(time.perf_counter())):
@@ -110,9 +106,8 @@ def measure(name: str, folder: Path, options: Options) -> Result:
     step = median(np.diff(ends)[-(steps // 2) :].tolist())
     return {
         "case": name,
-        "steps": episode.steps,
         "steps_run": steps,
-        "seconds": timed["seconds"] + (episode.steps - steps) * step,
+        "seconds": timed["seconds"] + (_STEPS - steps) * step,
         "peak_gb": timed["peak_gb"],
     }
 

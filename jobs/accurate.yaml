@@ -12,11 +12,9 @@ eval:
   names: auto
   settings: [frozen, frozen-transductive]
 finetune:
-  trains: lora
-  blocks: 4
   loss: leave-one-out
-  steps: 8
-  batch_size: 25
+  steps: 20
+  batch_size: 32
+  backbone_lr: 3.0e-6
   registers: 0
-  augment: false
   mirror: false

@@ -2,14 +2,14 @@
 # Teach a small model: reap run distil distil.teacher=DIR distil.images=FOLDER
 # The result is the classifier in <storage>/<name>/classifier. docs/distilling.md has the rest.
 kind: distil
-backbone: {weights: facebook/dinov2-small, image_size: 126}
+backbone: {weights: facebook/dinov2-with-registers-small, image_size: 126}
 method: {name: distil}
 data: {root: ., val: null, bad_images: skip}
 train:
-  epochs: 20
+  epochs: 12
   batch_size: 32
   optimizer: adamw
-  backbone_lr: 4.0e-5
+  backbone_lr: 3.0e-5
   weight_decay: 0.05
   warmup_epochs: 1
   schedule: cosine
@@ -17,4 +17,4 @@ train:
   least_crop: 0.5
   jitter: 0
   mirror: false
-eval: {targets: [], readout: layers, views: whole}
+eval: {readout: layers, views: whole}

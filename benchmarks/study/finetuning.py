@@ -1,6 +1,9 @@
 """The table of gains in docs/results.md.
 
 python -m benchmarks.study.finetuning data.root=DATA [KEY=VALUE ...]
+
+The column of the default weights has backbone.weights=google/siglip2-base-patch16-224
+backbone.image_size=224 finetune.episodes=4 name=siglip.
 """
 
 import sys
@@ -17,17 +20,11 @@ from reap_ray.runs.folder import RunFolder
 from reap_ray.runs.statistics import Estimate, episode_accuracies, mean_of_estimates
 
 _JOB = Path(__file__).with_name("finetune.yaml")
-_BY_SHOTS = {
-    5: [],
-    20: ["finetune.episodes=6", "eval.queries=10"],  # the smallest classes hold 30 images
-    1: ["finetune.episodes=2"],
-}
 
 
-def gains(shots: int, overrides: list[str]) -> dict[str, tuple[float, Estimate]]:
+def gains(overrides: list[str]) -> dict[str, tuple[float, Estimate]]:
     """By set: the frozen accuracy, and what tuning adds on the same episodes."""
-    keys = [f"name=finetune-{shots}shot", f"eval.shots={shots}", *_BY_SHOTS[shots], *overrides]
-    run_on(ThisProcess(), job := load_job(_JOB, keys))
+    run_on(ThisProcess(), job := load_job(_JOB, overrides))
     run, by_set, errors = RunFolder.of(job), {}, []
     accuracies = {(r.label, r.setting): episode_accuracies(run, r) for r in run.results.results}
     for label in dict.fromkeys(label for label, _ in accuracies):
@@ -47,9 +44,8 @@ def _interval(error: Estimate, freedom: int) -> Estimate:
 
 def main(overrides: list[str]) -> None:
     keep_freed_memory()
-    for shots in _BY_SHOTS:
-        for label, (frozen, gain) in gains(shots, overrides).items():
-            print(f"{shots} shots | {label} | {frozen:.1f} | {gain:+.2f}", flush=True)
+    for label, (frozen, gain) in gains(overrides).items():
+        print(f"{label} | {frozen:.1f} | {gain:+.2f}", flush=True)
 
 
 if __name__ == "__main__":

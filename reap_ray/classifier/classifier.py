@@ -36,6 +36,7 @@ from reap_ray.data.pixels.raster import BadImageError
 from reap_ray.features.featurize import Item, in_batches
 from reap_ray.features.parts import Features
 from reap_ray.runs.data_summary import PixelMapping
+from reap_ray.runs.folder import RunFolder
 
 FILES = (FILE, "weights.safetensors", "head.safetensors")
 """All that predicting needs."""
@@ -246,6 +247,8 @@ class Classifier:
         Pages show its support images. If those have moved, `support` says where they are now.
         """
         location = Location.of(folder)
+        if not (location / FILE).exists() and (RunFolder(location).classifier / FILE).exists():
+            raise InputError(f"{location} is a run. Give {RunFolder(location).classifier}.")
         for name in FILES:
             if not (location / name).exists():
                 raise InputError(f"{location} has no {name}. Give a folder that `reap adapt` made.")

@@ -1,6 +1,6 @@
 """The `distil` kind: a small backbone learns a classifier's answers on unlabelled images."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -64,7 +64,7 @@ class DistilRun:
 
     def train(self, until_epoch: int) -> None:
         lessons = self._teaching.lessons.taught(self.answers[0].probabilities)
-        inputs = replace(self.inputs, sets={self.job.training_set: lessons})
+        inputs = Inputs(self.inputs.backbones, {self.job.training_set: lessons})
         SourceRun(self.job, inputs, self.run, self.executor).train(until_epoch)
 
     def score(self, scores_val: bool = True) -> Results:

@@ -148,7 +148,7 @@ class InputLoader:
         if job.trains:
             _require_a_batch(job, teaching.lessons)
             check_backbone(job, backbone)
-        sets = teaching.sets(job) | {job.training_set: teaching.untaught()}
+        sets = teaching.sets(job) | {job.training_set: teaching.untaught}
         return Inputs({job.backbone.weights: backbone}, sets, teaching=teaching)
 
     def _set_names(self, job: Job, inputs: Inputs) -> SetNames:

@@ -16,13 +16,16 @@ def student_tables(runs: list[RunFolder]) -> Iterator[Table]:
             name, speeds = run.location.name, made.images_per_second
             held_out = made.agreement[made.kept].images
             classifier = next(iter(run.winning_trials()), run).classifier
+            accuracies = [f"Accuracy on {at}" for at in made.accuracy]
             yield Table(
                 f"student-{slug(name)}",
                 f"Student of {name}",
-                ["Model", "Agreement", *(f"Accuracy on {at}" for at in made.accuracy), "Images/s"],
+                ["Model", "Agreement", "Divergence", *accuracies, "Images/s"],
                 [_model_row(made, model) for model in ("teacher", *made.agreement)],
-                f"Percent ± 95% interval. Agreement is with the teacher, on {held_out} images that "
-                f"were held out from the {made.lessons} lessons. The student is "
+                f"Percent ± 95% interval. The students learned from {made.lessons} images. On "
+                f"{held_out} others, their labels' agreement with the teacher and their "
+                "probabilities' divergence from it were measured, and the lower divergence was "
+                "kept. The student is "
                 f"{speeds.student / speeds.teacher:.1f} times as fast on {speeds.measured_on}, and "
                 f"is saved in {classifier}.",
                 ".1f",
@@ -32,9 +35,10 @@ def student_tables(runs: list[RunFolder]) -> Iterator[Table]:
 def _model_row(made: Distillation, model: str) -> list[Value]:
     accuracies = [_estimate(by_model[model]) for by_model in made.accuracy.values()]
     if model == "teacher":
-        return ["Teacher", None, *accuracies, made.images_per_second.teacher]
+        return ["Teacher", None, None, *accuracies, made.images_per_second.teacher]
     title = f"{model.capitalize()} student" + " (kept)" * (model == made.kept)
-    return [title, _estimate(made.agreement[model]), *accuracies, made.images_per_second.student]
+    closeness: list[Value] = [_estimate(made.agreement[model]), f"{made.divergence[model]:.3f}"]
+    return [title, *closeness, *accuracies, made.images_per_second.student]
 
 
 def _estimate(share: Share) -> Estimate:

@@ -203,7 +203,7 @@ def model_table(arms: list[Arm]) -> Table:
     rows: list[list[Value]] = []
     for arm in arms:
         if model := arm.model:
-            source = model.recipe.get("data.source")
+            source = model.recipe.get("distil.images") or model.recipe.get("data.source")
             training = f"{model.epoch} epoch(s) on {source}" if source else "none"
             backbone = model.started_from or model.weights
             rows.append([arm.title, backbone, f"{model.image_size} px", training])

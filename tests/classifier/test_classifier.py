@@ -2,6 +2,7 @@ import json
 import shutil
 import subprocess
 import sys
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,7 @@ from reap_ray.data.loading.batches import load_crops
 from reap_ray.heads.prototypes import Centred
 from reap_ray.runs.auto_precision import settled_here
 from tests.backbones.test_families import timm_folder
+from tests.cli.test_commands import invoke
 from tests.support import encoded, picture, write, write_classes
 
 
@@ -88,8 +90,8 @@ def test_the_defaults_are_those_of_the_accurate_job(world, weights):
     "own",
     [
         {},
-        {"steps": 3, "adapter_lr": 1e-3},
-        {"trains": "all", "backbone_lr": 1e-5},
+        {"steps": 3, "backbone_lr": 1e-5},
+        {"trains": "lora", "adapter_lr": 1e-3},
         {"registers": 2},
     ],
 )
@@ -115,6 +117,29 @@ def test_one_of_the_papers_heads_brings_the_papers_readout(world, weights):
     assert classifier.details["part_weights"] is None
 
 
+@pytest.mark.parametrize(("rate", "kept"), [(1e-3, "finetune"), (30, "frozen")])
+def test_held_out_images_decide_whether_to_fine_tune(tmp_path, weights, rate, kept):
+    for label, number in product(range(4), range(9)):
+        write(tmp_path / f"s/{label}/{number}.png", picture(label, number, noise=130))
+    keys = [
+        "eval.readout=cls",
+        "finetune.steps=8",
+        "finetune.augment=false",
+        f"finetune.backbone_lr={rate}",
+    ]
+    out = tmp_path / "made"
+    printed = invoke(
+        "adapt", tmp_path / "s", "--weights", weights, "--finetune", "--out", out, *keys
+    )
+    made = Classifier.load(out)
+    tried = made.details["tried"]
+    assert made.details["setting"] == kept and tried[kept] > min(tried.values())
+    assert made.details["held_out"]["accuracy"] == tried[kept]
+    assert ("--folds 0" in printed) == (made.details["finetune"] is None) == (kept == "frozen")
+    if kept == "frozen":
+        assert len(adapt(write_classes(tmp_path / "more", [7], 2), add_to=out).classes) == 5
+
+
 @pytest.mark.parametrize("family", ["resnet", "swin", "dinov3", "siglip"])
 def test_every_family_of_backbones_adapts(tmp_path, family):
     support, weights = write_classes(tmp_path / "s", [1, 2], 3), tmp_path / "w"
@@ -122,10 +147,10 @@ def test_every_family_of_backbones_adapts(tmp_path, family):
     settings = {"backbone.image_size": 32, "finetune.steps": 1}
     made = [adapt(support, weights, settings=settings)]
     if family in ("resnet", "swin"):
+        light = settings | {"finetune.trains": "lora", "finetune.blocks": 2}
         with pytest.raises(InputError, match=r"finetune\.trains=all finetune\.blocks=null"):
-            adapt(support, weights, finetune=True, settings=settings)
-        whole = settings | {"finetune.trains": "all", "finetune.blocks": None}
-        made.append(adapt(support, weights, finetune=True, folds=0, settings=whole))
+            adapt(support, weights, finetune=True, settings=light)
+        made.append(adapt(support, weights, finetune=True, folds=0, settings=settings))
         settings |= {"eval.head": "centred", "finetune.registers": 0}  # the paper's recipe
     made.append(adapt(support, weights, finetune=True, folds=0, settings=settings))
     for number, classifier in enumerate(made):

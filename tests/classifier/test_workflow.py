@@ -205,7 +205,9 @@ def test_adding_images_and_classes_equals_building_from_all(weights, options):
 
 def test_adding_refuses_what_would_mislead(made, weights):
     more = write_classes(Path("more"), [5], 1)
-    tuned = adapt(made.parent / "support", weights, finetune=True, settings={"finetune.steps": 1})
+    tuned = adapt(
+        made.parent / "support", weights, finetune=True, folds=0, settings={"finetune.steps": 1}
+    )
     for options, message in (
         ({"add_to": made, "weights": weights}, "Leave out --weights"),
         ({"add_to": made, "settings": {"eval.views": "centre"}}, "leave out eval.views"),

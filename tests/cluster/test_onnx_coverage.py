@@ -34,7 +34,8 @@ def check(tmp_path):
 )
 def test_heads_readouts_and_views(world, check, head, readout, views, finetune):
     settings = {"eval": {"head": head, "readout": readout, "views": views}, "finetune.steps": 3}
-    check(adapt(world / "val", world / "tiny.safetensors", finetune=finetune, settings=settings))
+    options = {"finetune": True, "folds": 0} if finetune else {}  # or it might stay frozen
+    check(adapt(world / "val", world / "tiny.safetensors", settings=settings, **options))
 
 
 @pytest.mark.parametrize("family", ["resnet", "swin", "dinov3", "siglip"])

@@ -15,7 +15,7 @@ from reap_ray.common.location import Location
 from reap_ray.data import scan
 from reap_ray.data.inspection import describe
 from reap_ray.data.loading.batches import load_crops
-from reap_ray.data.loading.transforms import Strength, augment, centre_crop
+from reap_ray.data.loading.transforms import Augmentation, Strength, augment, centre_crop
 from reap_ray.data.mini_imagenet import CLASS_LISTS
 from reap_ray.data.packs import parquet_shards
 from reap_ray.data.packs.writing import write_pack
@@ -104,6 +104,13 @@ def test_augmentation_follows_its_generator(shape):
         augment(image, 32, np.random.default_rng(s), Strength()) for s in (0, 0, 1)
     )
     assert first.size == (32, 32) and first.tobytes() == again.tobytes() != other.tobytes()
+
+
+def test_a_weak_augmentation_keeps_sides_colours_and_most_of_the_image():
+    weak = Strength(least_crop=0.6, jitter=0, mirror=False)
+    drawn = [Augmentation.draw(100, 100, np.random.default_rng(n), weak) for n in range(50)]
+    assert {(each.flips, each.jitter) for each in drawn} == {(False, (1, 1, 1))}
+    assert 0.59 < min(np.prod(each.crop_size) for each in drawn) / 100**2 < 0.65
 
 
 def test_a_pack_equals_its_source_after_a_move(tmp_path, target, monkeypatch):

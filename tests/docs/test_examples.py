@@ -62,6 +62,8 @@ def toy_jobs(world, run_here, monkeypatch):
         changes["sweep.seeds"] = job.sweep.seeds[:1]
         if job.train.epochs == Job().train.epochs:
             changes["train.epochs"] = 1
+        if job.distils:
+            changes["train.epochs"] = 2
         if job.eval.targets == Job().eval.targets:
             changes |= {"eval.targets": ["EuroSAT"], "eval.shots": [1]}
         return with_values(job, changes)

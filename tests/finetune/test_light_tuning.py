@@ -29,7 +29,8 @@ from tests.backbones.test_encoder import IMAGES
 from tests.backbones.test_families import close, load, timm_folder
 from tests.support import features_of, needs_cuda, same_tensors
 
-BEST = with_values(load_job("accurate"), {"finetune.blocks": 2, "finetune.steps": 2})
+LIGHT = {"trains": "lora", "blocks": 2, "steps": 2, "batch_size": 25, "augment": False}
+BEST = with_values(load_job("accurate"), {"finetune": LIGHT})
 SUPPORT = torch.tensor([[0, 1, 2, 3, 10, 11, 12, 13, 20, 21, 22, 23]])
 LABELS = SUPPORT[0] // 10
 

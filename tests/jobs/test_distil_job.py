@@ -79,6 +79,8 @@ def test_the_student_is_an_ordinary_classifier(taught, school, tmp_path):
     page = tmp_path / "why.html"
     invoke("explain", folder, school / "val/class1/1-50.png", "--page", page)
     assert "This student learned" in page.read_text()
+    with pytest.raises(InputError, match=r"is a run\. Give .*/distil/classifier"):
+        Classifier.load(taught[1].location)
     with pytest.raises(InputError, match="Add to its teacher"):
         adapt(school / "val", add_to=folder)
 
@@ -155,6 +157,18 @@ def test_a_class_that_the_pool_lacks_is_learned_and_a_stranger_is_not(
     images = [picture(0, 99, noise=40), picture(9, 0).point(lambda level: level // 9)]
     answers = Classifier.load(run.classifier).predict(images, unknown=True)
     assert [answer.label for answer in answers] == ["class0", "unknown"]
+
+
+def test_a_class_may_be_missing_when_the_teacher_s_images_have_gone(
+    make_job, run_here, world, tmp_path
+):
+    few = write_numbered(tmp_path / "few", range(5))
+    adapt(few, world / "tiny.safetensors").save(tmp_path / "teacher")
+    shutil.rmtree(few)
+    pool = write_numbered(tmp_path / "large", range(100, 200), [0, 2, 3], flat=True)
+    given = {"teacher": str(tmp_path / "teacher"), "images": str(pool)}
+    run = run_here(make_job(FROZEN | {"distil": given, "eval.readout": "layers"}))
+    assert run.results.distillation.accuracy["val"]["frozen"].percent == 75
 
 
 def test_a_teacher_of_names_alone_teaches_any_timm_model(make_job, run_here, siglip, tmp_path):

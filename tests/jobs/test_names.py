@@ -33,7 +33,7 @@ def named_job(make_job, siglip, animals):
 
 def test_only_our_own_jobs_use_names():
     using = {name for name in bundled_jobs() if load_job(name).eval.names == "auto"}
-    assert using == {"accurate", "recommended", "predict"}
+    assert using == {"accurate", "recommended", "predict", "distil"}
 
 
 @pytest.mark.parametrize(

@@ -55,7 +55,7 @@ def fit_student(
     targets = torch.cat([lessons.probabilities, F.one_hot(labels, len(teacher.classes))])
     trust = torch.ones(len(values))
     trust[len(lessons.probabilities) :] = _WORTH_OF_A_LABEL
-    parts, likeliest = lessons.features.parts, targets.argmax(dim=1)
+    parts, likeliest = lessons.features.parts, targets.argmax(dim=1).unique(return_inverse=True)[1]
     blend = Blend.fit(values[None], likeliest, parts) if lessons.features.is_layered else None
     points = blend(values[None]) if blend else values[None]
     model = Model(featurizer, Fitted(blend, _HEAD.regress(points, targets, trust), parts=parts))

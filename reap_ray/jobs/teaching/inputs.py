@@ -1,6 +1,7 @@
 """What a `distil` job reads: a saved classifier, unlabelled images, and any labelled ones."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -26,8 +27,6 @@ _MOST_VAL_IMAGES = 100_000  # the driver holds their features
 
 @dataclass(frozen=True, kw_only=True)
 class Teaching:
-    """It holds no model, so it is small enough to send to any worker."""
-
     teacher: Location
     fingerprint: str
     classes: list[str]
@@ -83,6 +82,7 @@ class Teaching:
             **{path: exam.images for path, exam in self.exams.items()},
         }
 
+    @cached_property
     def untaught(self) -> ImageSet:
         """The lessons with even probabilities, for trial steps before the teacher has run."""
         ways = len(self.classes)
