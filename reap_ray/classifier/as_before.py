@@ -8,7 +8,7 @@ from reap_ray.common.errors import InputError
 from reap_ray.data.address import Address
 from reap_ray.data.image_set import ImageSet
 from reap_ray.data.memory.items import Images, Values, each_image
-from reap_ray.data.opening import Opener
+from reap_ray.data.opening import Opener, is_stored
 from reap_ray.data.unlabelled import holds_loose_files
 from reap_ray.runs.data_summary import PixelMapping
 
@@ -37,7 +37,8 @@ def open_for_pictures(given: Images, pixels: PixelMapping) -> ImageSet:
 
 def open_unlabelled(address: Address, opener: Opener) -> ImageSet:
     """Every file of a plain folder, whatever its layout, or else what the address holds."""
-    is_loose = address == Address(address.where) and holds_loose_files(address.locate(opener.root))
+    is_plain = address == Address(address.where) and is_stored(address)
+    is_loose = is_plain and holds_loose_files(address.locate(opener.root))
     opener = replace(opener, needs_labels=False)
     return opener.open_loose(address) if is_loose else opener.open(address)
 

@@ -231,8 +231,13 @@ class Opener:
 def check_path(path: str, root: str | None) -> None:
     """The part of opening that costs nothing."""
     address = Address.parse(path)
-    if not address.where.startswith((demo.PREFIX, "hf://")):
+    if is_stored(address):
         _require_path(address, root)
+
+
+def is_stored(address: Address) -> bool:
+    """On a disk or in a bucket, and not drawn or downloaded as it is opened."""
+    return not address.where.startswith((demo.PREFIX, "hf://"))
 
 
 def _require_path(address: Address, root: str | None) -> Location:

@@ -224,6 +224,7 @@ def test_check_names_the_teacher_and_submit_its_place(make_job):
         ({"distil.images": "fotos"}, "does not exist. Did you mean 'photos'"),
         ({"distil.images": "few"}, "0 different image.*Give at least 20"),
         ({"distil.images": "photos::bands=1"}, "Remove ::range= and ::bands="),
+        ({"distil.images": "hf://nonsense"}, "Write hf://datasets/OWNER/NAME"),
         ({"train.batch_size": 200}, "108 images, fewer than one batch"),
         ({"method.name": "reap"}, "cannot learn from a teacher"),
         ({"kind": "source"}, "needs a teacher"),
@@ -234,6 +235,11 @@ def test_check_names_the_teacher_and_submit_its_place(make_job):
 def test_bad_input_is_refused_before_any_work(make_job, changes, message):
     with pytest.raises(InputError, match=message):
         preflight(make_job(changes), ThisProcess())
+
+
+def test_a_storage_among_the_images_is_refused(make_job, tmp_path):
+    with pytest.raises(InputError, match=r"The storage .* lies inside"):
+        Teaching.open(make_job({"distil.images": str(tmp_path)}))
 
 
 def test_a_pool_of_one_class_is_refused(make_job, run_here, tmp_path):

@@ -15,7 +15,7 @@ from reap_ray.common.progress import log
 from reap_ray.common.text import redact
 from reap_ray.config.schema import Job
 from reap_ray.data.image_set import ImageSet
-from reap_ray.data.opening import Opener
+from reap_ray.data.opening import Opener, is_stored
 from reap_ray.data.store.shard_cache import ShardCache
 from reap_ray.episodes.cache_entries import cache_of
 from reap_ray.jobs.predict.inputs import fingerprint_of, refuse_own_output
@@ -58,7 +58,8 @@ class Teaching:
         for exam in exams.values():
             exam.warn()
         address = address_as_before(job.distil.images, teacher._pixels)
-        refuse_own_output(address.locate(job.data.root), Location.of(job.storage))
+        if is_stored(address):
+            refuse_own_output(address.locate(job.data.root), Location.of(job.storage))
         pool = open_unlabelled(address, opener).without_labels()
         if job.data.cache_gb:
             pool = pool.cached_in(ShardCache(job.data.cache_dir, job.data.cache_gb))
