@@ -34,8 +34,8 @@ def _unread_by_job(job: Job) -> Iterator[_Unread]:
         )
     if job.distils:
         yield _Unread(
-            "episode_seed eval finetune data.source train.val_episodes",
-            "Distilling scores no episodes, and always fits ridge regression.",
+            "episode_seed eval finetune data.source train.val_episodes train.label_smoothing",
+            "Distilling scores no episodes, and fits ridge regression to the teacher's answers.",
             but_not="eval.readout eval.views eval.precision eval.batch_size eval.cache_gb",
         )
     if job.kind == "analyze":

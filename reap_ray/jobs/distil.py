@@ -68,7 +68,7 @@ class DistilRun:
         SourceRun(self.job, inputs, self.run, self.executor).train(until_epoch)
 
     def score(self, scores_val: bool = True) -> Results:
-        """Saves the student that is closer to the teacher on the held-out images."""
+        """Saves the student that is closer to the teacher. Any `data.val` is always scored."""
         job, teaching, backbones = self.job, self._teaching, {"frozen": self.inputs.backbone}
         if job.trains:
             backbones["trained"] = read_backbone(self.run.weights)

@@ -124,6 +124,7 @@ def commands_that_need_more():
     for page in PAGES:
         for example in filter(lambda example: example.needs, examples(page.read_text())):
             code = re.sub(r"^(sbatch \S+|ray job submit)", "reap run", example.code, flags=re.M)
+            code = code.replace("\\\n", " ")
             yield from map(shlex.split, re.findall(r"(?:^|\$\(|\) )reap ([^\n)#]+)", code, re.M))
 
 

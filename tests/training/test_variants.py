@@ -53,7 +53,8 @@ def step(source):
             block.norm1.register_forward_pre_hook(
                 lambda _, args: taken.inputs.append(args[0].detach())
             )
-        Stepper(taken.state, job, group)(SourceBatches(source, job, 32, group)[0], 0.0)
+        images = source.taught(torch.eye(4)[source.labels].numpy()) if job.distils else source
+        Stepper(taken.state, job, group)(SourceBatches(images, job, 32, group)[0], 0.0)
         return taken
 
     return step
