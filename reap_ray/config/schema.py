@@ -35,7 +35,7 @@ class DataConfig(Section):
     source: Trains[Text] = "miniImageNet/base"
     """The training images."""
     val: Annotated[Trains[Text | _Paths | None], _VALIDATION] = "miniImageNet/val"
-    """One set or a list, whose mean accuracy chooses epochs and settings, or scores a student."""
+    """One set or a list that chooses epochs and settings, or scores a student. Never a target."""
     bad_images: Trains[Literal["stop", "skip"]] = "stop"
     """What to do about empty, truncated, oversized or missing images."""
     cache_gb: Operates[float] = Field(0.0, ge=0, le=1e6)

@@ -179,6 +179,13 @@ class ImageSet:
     def only_rows(self, wanted: Sequence[bool] | np.ndarray) -> "ImageSet":
         return replace(self, table=self.table.filter(pa.array(wanted, pa.bool_())))
 
+    def without_copies(self) -> "ImageSet":
+        """The first of each class's exact copies, which its order puts side by side."""
+        keys = list(
+            zip(*(self.table[n].to_pylist() for n in ("class_name", "digest")), strict=True)
+        )
+        return self.only_rows([a != b for a, b in zip(keys, [None, *keys], strict=False)])
+
     def taken(self, rows: Sequence[int]) -> "ImageSet":
         return replace(self, table=self.table.take(list(rows)))
 

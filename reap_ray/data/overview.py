@@ -10,12 +10,15 @@ _NAMED_CLASSES = 40
 
 
 def what_was_read(images: ImageSet) -> list[str]:
-    size = f"{len(images)} images" + f" in {len(images.counts)} classes" * bool(images.counts)
-    counts = (f"{name} ({count})" for name, count in images.counts.items())
+    size, classes = f"{len(images)} images", []
+    if images.counts:
+        size += f" in {len(images.counts)} classes"
+        counts = (f"{name} ({count})" for name, count in images.counts.items())
+        classes.append(f"Classes: {name_some(counts, _NAMED_CLASSES)}")
     return [
         f"{size}, about {images.summary().resolution} px ({images.layout})",
         *how_it_was_read(images),
-        *[f"Classes: {name_some(counts, _NAMED_CLASSES)}"] * bool(images.counts),
+        *classes,
         *what_was_left_out(images.skipped),
     ]
 

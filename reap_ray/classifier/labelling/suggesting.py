@@ -26,11 +26,7 @@ def distinct_images(path: str, classifier: Classifier | None, bad_images: BadIma
         )
     pixels = classifier._pixels if classifier else None
     address = address_as_before(path, pixels) if pixels else Address.parse(path)
-    images = Opener(bad_images=bad_images, pixels=pixels).open_loose(address)
-    keys = keys_of(images)
-    return images.only_rows(
-        [key != before for key, before in zip(keys, [None, *keys], strict=False)]
-    )
+    return Opener(bad_images=bad_images, pixels=pixels).open_loose(address).without_copies()
 
 
 def unlabelled_rows(pool: ImageSet, count: int, earlier: Classifier | None) -> list[int]:

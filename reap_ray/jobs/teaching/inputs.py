@@ -105,13 +105,13 @@ def _check_sizes(pool: ImageSet, exams: dict[str, Exam], classes: int) -> None:
 
 def _unseen(pool: ImageSet, exams: dict[str, Exam], labelled: set[str]) -> ImageSet:
     """Each image once, and none that would flatter the agreement or the accuracy."""
+    pool = pool.without_copies()
     digests = np.array([digest for _, digest in keys_of(pool)])
-    is_new = np.append(True, digests[1:] != digests[:-1])
     examined = {digest for exam in exams.values() for _, digest in keys_of(exam.images)}
-    is_examined = is_new & np.isin(digests, list(examined))
+    is_examined = np.isin(digests, list(examined))
     if count := int(is_examined.sum()):
         log.info(f"The student does not train on {count} image(s) that are also in data.val.")
-    return pool.only_rows(is_new & ~is_examined & ~np.isin(digests, list(labelled)))
+    return pool.only_rows(~is_examined & ~np.isin(digests, list(labelled)))
 
 
 def _divided(pool: ImageSet, job: Job) -> tuple[ImageSet, ImageSet]:
