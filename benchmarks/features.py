@@ -14,7 +14,7 @@ from benchmarks.fixtures import vit_small, write_photos
 from benchmarks.timing import Case, Options, Result, compare_apart
 from reap_ray import open_images
 from reap_ray.backbones.encoder import Encoder
-from reap_ray.common.devices import autocast
+from reap_ray.common.arithmetic import autocast
 from reap_ray.config.target_stage import EvalConfig
 from reap_ray.data.loading.batches import prefetched
 from reap_ray.features.featurize import features_by_view

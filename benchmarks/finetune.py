@@ -27,7 +27,7 @@ from benchmarks.timing import Case, Options, Result, compare, own_process
 from reap_ray import open_images
 from reap_ray.backbones.encoder import Encoder
 from reap_ray.common.allocator import keep_freed_memory
-from reap_ray.common.devices import autocast
+from reap_ray.common.arithmetic import autocast
 from reap_ray.config.loading import load_job, with_values
 from reap_ray.config.settings import Setting
 from reap_ray.episodes.sampling import EpisodeSpec, sample_episodes

@@ -9,7 +9,7 @@ from benchmarks.fixtures import vit_small
 from benchmarks.reference import PlainReap
 from benchmarks.timing import Case, Options, Result, compare, compare_apart
 from reap_ray.common.allocator import keep_freed_memory
-from reap_ray.common.devices import autocast
+from reap_ray.common.arithmetic import autocast
 from reap_ray.common.precision import fastest_precision
 from reap_ray.config.loading import with_values
 from reap_ray.config.schema import Job

@@ -1,7 +1,9 @@
-# Gives the worker every GPU. Keep to one worker, or Ray would count each GPU twice.
+# One worker with every GPU and every core. With two, Ray would count each GPU twice.
 services:
   worker:
+    environment: {WORKERS: "1"}
     deploy:
+      replicas: 1
       resources:
         reservations:
           devices:

@@ -8,8 +8,9 @@ x-image: &image
 
 x-ray: &ray
   <<: *image
-  shm_size: 4gb
-  environment:
+  # Only a ceiling. Ray's object store takes 30% of the host's memory, up to 200 GB.
+  shm_size: 256gb
+  environment: &ray-environment
     RAY_AUTH_TOKEN: ${RAY_AUTH_TOKEN:?set it to a long random string}
     MLFLOW_TRACKING_URI: http://mlflow:5000
     HF_HOME: /storage/huggingface
@@ -34,7 +35,17 @@ services:
   worker:
     <<: *ray
     pull_policy: never
-    command: ray start --block --address=head:6379
+    deploy: {replicas: "${REAP_WORKERS:-2}"}
+    environment:
+      <<: *ray-environment
+      WORKERS: ${REAP_WORKERS:-2}
+    # Every container sees all of the host's cores, so each claims only its share.
+    command:
+      - sh
+      - -c
+      - |
+        share=$$(($$(nproc) / WORKERS))
+        exec ray start --block --address=head:6379 --num-cpus=$$((share > 0 ? share : 1))
     depends_on:
       head: {condition: service_healthy}
 

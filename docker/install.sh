@@ -7,7 +7,7 @@ pip=("$1/bin/pip" install --no-cache-dir --constraint constraints.txt)
 if [[ -n ${TORCH_INDEX_URL:-} ]]; then
   "${pip[@]}" --index-url "$TORCH_INDEX_URL" --no-deps torch torchvision
 fi
-"${pip[@]}" '.[server]'
+"${pip[@]}" '.[dicom,heic,server]'
 "$1/bin/reap" --help
 # `reap --help` loads no torch. This fails if torch and torchvision are from different builds.
 "$1/bin/python" -c 'import timm'

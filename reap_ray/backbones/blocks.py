@@ -4,8 +4,6 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from timm.layers import Attention
-from timm.models.vision_transformer import Block
 from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
@@ -81,7 +79,10 @@ def _is_bare(module: nn.Module, kind: type[nn.Module]) -> bool:
 
 
 def _is_plain(block: Any) -> bool:
-    if not (_is_bare(block, Block) and _is_bare(attention := block.attn, Attention)):
+    import timm
+
+    is_stock = _is_bare(block, timm.models.vision_transformer.Block)
+    if not (is_stock and _is_bare(attention := block.attn, timm.layers.Attention)):
         return False
     idle = (block.drop_path1, block.drop_path2, attention.q_norm, attention.k_norm, attention.norm)
     dropouts = (attention.attn_drop, attention.proj_drop)

@@ -1,6 +1,6 @@
 """Images to features, for any family. Nothing here is random."""
 
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol
 
 import torch
@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from reap_ray.backbones.backbone import Backbone
 from reap_ray.backbones.lora import merge_lora
-from reap_ray.common.devices import autocast
+from reap_ray.common.arithmetic import autocast, without_tf32
 from reap_ray.common.errors import InputError
 from reap_ray.runs.origin import Origin
 
@@ -104,7 +104,8 @@ class Encoder(nn.Module):
 
     def arithmetic(self) -> AbstractContextManager[object]:
         """The context to call it in. Features come out in float32 at any precision."""
-        return autocast(self.device, "bfloat16") if self.precision == "bfloat16" else nullcontext()
+        is_rounded = self.precision == "bfloat16"
+        return autocast(self.device, "bfloat16") if is_rounded else without_tf32(self.device)
 
     def normalise(self, images: Tensor) -> Tensor:
         images = images.to(self.device, non_blocking=True)

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from reap_ray.backbones.encoder import Encoder, Stage, evenly_spaced
 from reap_ray.backbones.token_encoder import TokenEncoder, as_vit
-from reap_ray.common.devices import autocast
+from reap_ray.common.arithmetic import autocast, without_tf32
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Split:
     def trunk(self, images: Tensor, stages: int) -> Tensor:
         """[batch, depths, tokens, width]: the tokens at each stage in the trunk, and at its end."""
         kept, done = [], 0
-        with self.arithmetic():
+        with self.arithmetic(), without_tf32(self.encoder.device):
             tokens = self._vit.embed(images)
             for depth in sorted({*self._early_depths(stages), self.trunk_blocks}):
                 tokens, done = self._vit.run_blocks(tokens, range(done, depth), whole=True), depth

@@ -5,8 +5,8 @@ from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from itertools import takewhile
 
+import scipy  # its parts load on first use, and most jobs use none
 import torch
-from scipy.cluster.hierarchy import DisjointSet
 from torch import Tensor
 
 from reap_ray.backbones.tensor_files import pack_tensors, unpack_tensors
@@ -69,7 +69,7 @@ class Support:
     @cached_property
     def groups(self) -> Tensor:
         """[images]: the position of the first image that shows the same thing as each."""
-        linked, first = DisjointSet(self.digests), dict[str, int]()
+        linked, first = scipy.cluster.hierarchy.DisjointSet(self.digests), dict[str, int]()
         # Folders that hold every image only wrap them.
         levels = zip(*(self.folders.get(digest, []) for digest in self.digests), strict=False)
         depth = len(list(takewhile(lambda names: len(set(names)) == 1, levels)))

@@ -24,10 +24,14 @@ def _job_for_ray(name: str, overrides: list[str] | None) -> "Job":
 def run(job: JobName, overrides: Overrides = None, fresh: Fresh = False) -> None:
     """Run or resume a job, on RAY_ADDRESS or else on this machine."""
     loaded = _job_for_ray(job, overrides)
-    from reap_ray.report.writing import print_summary
-    from reap_ray.runtime.runner import run_job
+    from reap_ray.tracking.courier import Courier
 
-    print_summary([run_job(loaded, fresh=fresh)])
+    with Courier() as courier:
+        from reap_ray.report.writing import print_summary
+        from reap_ray.runtime.runner import run_job
+
+        finished = run_job(loaded, fresh=fresh, courier=courier)
+    print_summary([finished])
 
 
 def check(

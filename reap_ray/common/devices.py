@@ -1,4 +1,4 @@
-"""Devices, precision and threads."""
+"""Devices, their memory, and threads."""
 
 import re
 import resource
@@ -6,19 +6,28 @@ import socket
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
 import torch
 
 from reap_ray.common.errors import InputError, ReapError
-from reap_ray.common.precision import resolve_precision
 from reap_ray.common.progress import log
 
 _OLDEST_DRIVER = {"11": "450", "12": "525", "13": "580"}
 
 
-def autocast(device: torch.device, precision: str) -> torch.autocast:
-    enabled = resolve_precision(precision, device) == "bfloat16"
-    return torch.autocast(device.type, dtype=torch.bfloat16, enabled=enabled)
+class _Kernels(NamedTuple):
+    kind: str
+    """`sm` is machine code, and `compute` is PTX, which the driver compiles for any later GPU."""
+    capability: tuple[int, int]
+    tag: str
+    """`a` ties them to one capability, and `f` to one generation."""
+
+    def run_on(self, gpu: tuple[int, int]) -> bool:
+        if self.tag == "a":
+            return gpu == self.capability
+        is_portable = self.kind == "compute" and not self.tag
+        return gpu >= self.capability and (is_portable or gpu[0] == self.capability[0])
 
 
 def gpu_problem() -> str | None:
@@ -34,13 +43,15 @@ def gpu_problem() -> str | None:
             f"This torch is built for CUDA {build}, which needs NVIDIA's driver {driver} or later. "
             f"Upgrade the driver, or install torch and torchvision for an older CUDA; {fix}."
         )
-    major, minor = torch.cuda.get_device_capability()
-    built_for = [int(found) for found in re.findall(r"sm_(\d+)", str(torch.cuda.get_arch_list()))]
-    if 10 * major + minor < min(built_for, default=0):
-        return (
-            f"This torch has no kernels for a GPU of compute capability {major}.{minor}. "
-            f"Install torch and torchvision for an older CUDA; {fix}."
-        )
+    listed = re.findall(r"(sm|compute)_(\d+)(\d)([af]?)", str(torch.cuda.get_arch_list()))
+    built = [_Kernels(kind, (int(major), int(minor)), tag) for kind, major, minor, tag in listed]
+    for gpu in map(torch.cuda.get_device_capability, range(torch.cuda.device_count())):
+        if built and not any(kernels.run_on(gpu) for kernels in built):
+            age = "an older" if gpu < min(each.capability for each in built) else "a newer"
+            return (
+                f"This torch has no kernels for a GPU of compute capability {gpu[0]}.{gpu[1]}. "
+                f"Install torch and torchvision for {age} CUDA; {fix}."
+            )
     return None
 
 

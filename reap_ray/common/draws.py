@@ -28,9 +28,12 @@ def _mix_(state: Tensor) -> Tensor:
     return _xor_shift_(state, 31)
 
 
-@torch.compiler.assume_constant_result
 def _stream_seed(stream: str) -> int:
     return derive_seed(stream)
+
+
+# What `torch.compiler.assume_constant_result` does, less two seconds of importing the compiler.
+_stream_seed._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ A shard writes what it computes to storage, so an executor returns nothing, and 
 twice does no harm.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
@@ -139,3 +140,11 @@ class EpisodeShard:
         ]
         for setting, store in self.stores.items():
             store.write(self.rows, torch.cat([part[setting] for part in parts]).short())
+
+
+def passes_of(shards: Sequence[Shard]) -> float:
+    """How many images go through the backbone. Work of any other kind counts as endless."""
+    return sum(
+        len(shard) * len(shard.stores) if isinstance(shard, FeatureShard) else math.inf
+        for shard in shards
+    )

@@ -12,6 +12,7 @@ from torch import Tensor
 from reap_ray.backbones.encoder import Encoder
 from reap_ray.backbones.lora import fold_lora
 from reap_ray.backbones.split import Split
+from reap_ray.common.arithmetic import without_tf32
 from reap_ray.common.devices import explain_out_of_memory
 from reap_ray.common.draws import Draws
 from reap_ray.common.errors import ReapError
@@ -65,7 +66,8 @@ class FineTuner:
         config, job, encoder = self._config, self.job, self._encoder
         draws, labels = draws.to(encoder.device), labels.to(encoder.device)
         pixels = self._feed.inputs(self._sights(support, [CENTRE]))
-        registers = start_registers(encoder, job, draws, pixels)
+        with without_tf32(encoder.device):
+            registers = start_registers(encoder, job, draws, pixels)
 
         def seen(encoder: Encoder, reading: EvalConfig = job.eval) -> Tuned:
             featurizer = Featurizer(encoder, reading, registers)
@@ -84,7 +86,8 @@ class FineTuner:
             blend = blend_of(start := seen(encoder).evidence)
             loss = SupportLoss(config.loss, start.support.values, labels, ways, blend, job.seed)
         trained = trainable_copy(encoder, config, job.seed)
-        with explain_out_of_memory(f"finetune.micro_batch_size (now {config.micro_batch_size})"):
+        limit = f"finetune.micro_batch_size (now {config.micro_batch_size})"
+        with explain_out_of_memory(limit), without_tf32(encoder.device):
             self._optimise(trained, registers, loss, support, draws, progress)
         fold_lora(trained)
         featurizer, evidence = seen(trained)

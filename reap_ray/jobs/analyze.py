@@ -13,6 +13,7 @@ from reap_ray.analysis.comparison import (
 )
 from reap_ray.backbones.backbone import Backbone
 from reap_ray.backbones.tensor_files import pack_tensors, unpack_tensors
+from reap_ray.common.arithmetic import without_tf32
 from reap_ray.common.figures import png_bytes
 from reap_ray.common.guard import delete_tree
 from reap_ray.common.location import Location
@@ -53,7 +54,8 @@ class _ModelShard:
         return 1
 
     def run(self, worker: Worker) -> None:
-        found = measure_model(self.backbone, self.domains, self.job, torch.device(worker.device))
+        with without_tf32(device := torch.device(worker.device)):
+            found = measure_model(self.backbone, self.domains, self.job, device)
         tensors = {f"pictures/{n}": each for n, each in enumerate(found.pictures)}
         tensors |= {f"maps/{n}": each for n, each in enumerate(found.maps)}
         self.file.write_bytes(pack_tensors(tensors, found.numbers))

@@ -60,4 +60,5 @@ class Assignment:
 class StageExecutor(Executor, PortionExecutor, Protocol):
     """Runs both stages of one job or trial."""
 
-    def train(self, assignment: Assignment) -> None: ...
+    def train(self, assignment: Assignment, while_starting: Callable[[], None]) -> None:
+        """Calls `while_starting` as its workers start, or first, if this process is the worker."""

@@ -1,6 +1,6 @@
 """Whole jobs in this process, with one worker and no Ray."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import torch
@@ -11,14 +11,15 @@ from reap_ray.common.precision import has_fast_bfloat16
 from reap_ray.config.schema import Job
 from reap_ray.episodes.shards import InProcess
 from reap_ray.jobs.assignment import Assignment, StageExecutor
-from reap_ray.jobs.platform import ShardsLeft, SharedPlaces
+from reap_ray.jobs.platform import SharedPlaces, WorkLeft
 from reap_ray.jobs.predict.labelling import Labeller, Labelling, Portion
 from reap_ray.jobs.sweep.trial import Round, TrialProgress, advance
 from reap_ray.training.group import Group
 
 
 class _BothStages(InProcess):
-    def train(self, assignment: Assignment) -> None:
+    def train(self, assignment: Assignment, while_starting: Callable[[], None]) -> None:
+        while_starting()
         assignment.work(Group(torch.device(self.device)))
 
     def label(self, work: Labelling, portions: Sequence[Portion]) -> Iterator[Portion]:
@@ -37,7 +38,7 @@ class ThisProcess:
     def require_visible(self, places: SharedPlaces) -> None:
         """There is no other worker."""
 
-    def connect(self, shards_left: ShardsLeft) -> None:
+    def connect(self, work_left: Callable[[], WorkLeft]) -> None:
         """There is nothing to join."""
 
     def wait_for_workers(self, places: SharedPlaces) -> None:

@@ -7,11 +7,10 @@ from reap_ray.common.errors import ReapError, explained
 from reap_ray.common.guard import require_writable
 from reap_ray.common.progress import log, progress_to
 from reap_ray.config.schema import Job
-from reap_ray.episodes.shards import Shard
 from reap_ray.jobs.analyze import run_analysis
 from reap_ray.jobs.checks.preflight import PreparedJob, preflight
 from reap_ray.jobs.healing import heal
-from reap_ray.jobs.platform import Platform
+from reap_ray.jobs.platform import Platform, WorkLeft
 from reap_ray.jobs.precision_choice import choose_auto_precision, record_auto_precision
 from reap_ray.jobs.predict.job import run_prediction
 from reap_ray.jobs.signals import exit_at_once, until_signalled
@@ -25,11 +24,15 @@ from reap_ray.runs.cleaning import trim_storage
 from reap_ray.runs.folder import RunFolder
 from reap_ray.runs.locking import exclusive
 from reap_ray.runs.status import State
-from reap_ray.tracking.links import print_links
+from reap_ray.tracking.backbone_artifact import close_with_backbone
+from reap_ray.tracking.courier import Courier
 from reap_ray.tracking.mirror import Mirror
 
 
-def run_on(platform: Platform, job: Job, *, fresh: bool = False) -> RunFolder:
+def run_on(
+    platform: Platform, job: Job, *, fresh: bool = False, courier: Courier | None = None
+) -> RunFolder:
+    """Without a `courier`, a thread of this process logs to the tracker."""
     run = RunFolder.of(job)
     require_writable(run.location.parent, "the storage")
     with exclusive(run, partial(_give_way, run)):
@@ -37,35 +40,36 @@ def run_on(platform: Platform, job: Job, *, fresh: bool = False) -> RunFolder:
         if not fresh:
             heal(job, run)
         prepared = preflight(job, platform, fresh)
-        mirror = Mirror(prepared.store, run)
+        mirror = courier.mirroring(prepared.store, run) if courier else Mirror(prepared.store, run)
         if prepared.resources is None:
             log.info(f"{run} has already finished; nothing to do.")
-            mirror.close()
+            close_with_backbone(mirror)
         else:
             log.info(f"Running {job.name} on {prepared.resources}")
-            platform.connect(partial(_shards_left, prepared, platform, fresh))
+            platform.connect(partial(_work_left, prepared, platform, fresh))
             if fresh:
                 resuming.move_aside(run)
             _run_to_an_end(prepared, platform, mirror)
             if job.extracts_features:
                 trim_storage(job)
             log.info(f"Results are in {run}")
-        print_links(prepared.store, mirror.run_id)
+        mirror.print_links()
     return run
 
 
-def _shards_left(prepared: PreparedJob, platform: Platform, fresh: bool) -> list[Shard] | None:
-    """None if the job has more to do than shards."""
+def _work_left(prepared: PreparedJob, platform: Platform, fresh: bool) -> WorkLeft:
     job, run, (_, inputs) = prepared.job, prepared.run, prepared.trials[0]
     resumed = run if run.exists and not fresh else None
-    epochs_trained = resumed.status.epochs_trained if resumed else 0
-    if job.kind not in ("source", "evaluate") or (job.trains and epochs_trained < job.train.epochs):
-        return None
+    if job.kind not in ("source", "evaluate"):
+        return WorkLeft()
     settled = choose_auto_precision(resumed, [job], platform).settle(job)
-    return SourceRun(settled, inputs, run, platform.executor(job)).shards_left()
+    epochs_trained = resumed.status.epochs_trained if resumed else 0
+    epochs = max(0, job.train.epochs - epochs_trained) if job.trains else 0
+    passes = SourceRun(settled, inputs, run, platform.executor(job)).passes_left(epochs)
+    return WorkLeft(passes, trains=epochs > 0)
 
 
-def _run_to_an_end(prepared: PreparedJob, platform: Platform, mirror: Mirror) -> None:
+def _run_to_an_end(prepared: PreparedJob, platform: Platform, mirror: Mirror | Courier) -> None:
     job, run, marked = prepared.job, prepared.run, prepared.selected_on_target()
     resuming.begin(job, run, prepared.identity(), prepared.plugins, selected_on_target=marked)
     mirror.start()
@@ -78,7 +82,7 @@ def _run_to_an_end(prepared: PreparedJob, platform: Platform, mirror: Mirror) ->
     else:
         run.finish()
     finally:
-        mirror.close()
+        close_with_backbone(mirror)
 
 
 def _run_kind(prepared: PreparedJob, platform: Platform) -> None:
@@ -102,7 +106,7 @@ def _run_kind(prepared: PreparedJob, platform: Platform) -> None:
             run.write_results(stages.score())
 
 
-def _stop(run: RunFolder, mirror: Mirror) -> None:
+def _stop(run: RunFolder, mirror: Mirror | Courier) -> None:
     log.info("Stopped. Run the same command to resume.")
     _end_all(run, "stopped")
     mirror.mark_stopped()

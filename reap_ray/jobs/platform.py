@@ -1,17 +1,20 @@
 """What a job needs from the place where it runs."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from reap_ray.common.location import Location
 from reap_ray.config.schema import Job
-from reap_ray.episodes.shards import Shard
 from reap_ray.jobs.sweep.trial import TrialRunner
 
-ShardsLeft = Callable[[], Sequence[Shard] | None]
-"""Finds all that a job still has to compute, or gives None if that is more than shards."""
+
+class WorkLeft(NamedTuple):
+    passes: float = math.inf
+    """About how many images must still go through a backbone. Infinite, if that cannot be said."""
+    trains: bool = False
 
 
 @dataclass(frozen=True)
@@ -30,7 +33,7 @@ class Platform(TrialRunner, Protocol):
 
     def require_visible(self, places: SharedPlaces) -> None: ...
 
-    def connect(self, shards_left: ShardsLeft) -> None:
+    def connect(self, work_left: Callable[[], WorkLeft]) -> None:
         """Called on the main thread."""
 
     def wait_for_workers(self, places: SharedPlaces) -> None: ...

@@ -1,5 +1,6 @@
 """The `source` and `evaluate` kinds, and each trial of a sweep."""
 
+import math
 from dataclasses import dataclass, replace
 
 from reap_ray.analysis.preview import Preview, preview_perturbation
@@ -10,13 +11,16 @@ from reap_ray.common.progress import log
 from reap_ray.config.schema import Job
 from reap_ray.episodes.files import class_summary, episode_table
 from reap_ray.episodes.scoring import Outcome, WeightsOnSet, missing_shards, score
-from reap_ray.episodes.shards import Shard
+from reap_ray.episodes.shards import passes_of
+from reap_ray.features.views import VIEWS
 from reap_ray.jobs.assignment import Assignment, StageExecutor
 from reap_ray.jobs.inputs import Inputs
 from reap_ray.report.plots import confusion_figure
 from reap_ray.runs.folder import RunFolder
 from reap_ray.runs.results import ResultRow, Results, ScoredModel
 from reap_ray.runs.statistics import episode_accuracies, paired_difference
+
+_PASSES_TO_TRAIN = 3  # one forward, and the cost of two backward
 
 
 def describe_perturbation(preview: Preview, job: Job, inputs: Inputs) -> str:
@@ -35,18 +39,15 @@ class SourceRun:
     executor: StageExecutor
 
     def train(self, until_epoch: int) -> None:
-        job, inputs, sheet = self.job, self.inputs, self.run / "figures" / "selection.png"
-        if not job.trains:
+        if not self.job.trains:
             return
-        source = inputs.sets[job.training_set]
-        if not sheet.exists() and (preview := preview_perturbation(job, inputs.backbone, source)):
-            log.info(f"Perturbation of {job.name}: {describe_perturbation(preview, job, inputs)}")
-            sheet.write_bytes(png_bytes(preview.sheet()))
-        if not (assignment := Assignment(job, inputs, self.run, until_epoch)).is_done:
-            self.run.averaged_weights.delete()
-            for name in ("checkpoints", "curves"):
-                (self.run / name).make_folder()
-            self.executor.train(assignment)
+        if (assignment := Assignment(self.job, self.inputs, self.run, until_epoch)).is_done:
+            self._show_perturbation()
+            return
+        self.run.averaged_weights.delete()
+        for name in ("checkpoints", "curves"):
+            (self.run / name).make_folder()
+        self.executor.train(assignment, while_starting=self._show_perturbation)
 
     def score(self, scores_val: bool = False) -> Results:
         """The final weights, and after training the starting ones too, on the same episodes."""
@@ -65,10 +66,26 @@ class SourceRun:
         model = ScoredModel(**final.origin.stored(), image_size=final.architecture.image_size)
         return Results.model_validate(rows | {"model": model, "selected_on_target": marked})
 
-    def shards_left(self) -> list[Shard]:
-        """Of a run that has no training left."""
-        wanted = [each for _, each in self._wanted(self._final_weights(), scores_val=False)]
-        return missing_shards(self.job, wanted, self.executor.device)
+    def passes_left(self, epochs_left: int) -> float:
+        """About how many images must still go through the backbone. See `passes_of`."""
+        job, sets = self.job, self.inputs.sets
+        if not epochs_left:
+            wanted = [each for _, each in self._wanted(self._final_weights(), scores_val=False)]
+            return passes_of(missing_shards(job, wanted, self.executor.device))
+        if job.tunes or job.chooses_average:
+            return math.inf
+        views = len(VIEWS[job.eval.views])
+        trained = self.inputs.steps_per_epoch(job) * job.train.batch_size
+        an_epoch = _PASSES_TO_TRAIN * trained + views * sum(len(sets[p]) for p in job.val_sets)
+        before_and_after = 2 * views * sum(len(sets[path]) for path in job.eval.targets)
+        return epochs_left * an_epoch + before_and_after
+
+    def _show_perturbation(self) -> None:
+        job, inputs, sheet = self.job, self.inputs, self.run / "figures" / "selection.png"
+        source = inputs.sets[job.training_set]
+        if not sheet.exists() and (preview := preview_perturbation(job, inputs.backbone, source)):
+            log.info(f"Perturbation of {job.name}: {describe_perturbation(preview, job, inputs)}")
+            sheet.write_bytes(png_bytes(preview.sheet()))
 
     def _wanted(self, final: Backbone, scores_val: bool) -> list[tuple[str, WeightsOnSet]]:
         """Each with its section of the results."""

@@ -152,6 +152,11 @@ class Method(nn.Module):
         return Shuffled(len(labels), job.train.batch_size, job.seed)
 
     @classmethod
+    def parts_of_a_step(cls, job: Job) -> int:
+        """The images or episodes that `sampler` gives at once: the most workers that can share."""
+        return job.train.batch_size
+
+    @classmethod
     def read_config(cls, job: Job) -> Any:
         return validate_arguments(cls.Config, job.method.args, "method.args", job.method.name)
 

@@ -54,15 +54,18 @@ class Pmf(Method):
         return {"scale": self.scale.item()}
 
     @classmethod
-    def sampler(cls, labels: np.ndarray, job: Job) -> Sampler:
-        """A step takes as many whole episodes as fit in `train.batch_size`, but at least one."""
+    def parts_of_a_step(cls, job: Job) -> int:
+        """As many whole episodes as fit in `train.batch_size`, but at least one."""
         config = cls.read_config(job)
-        per_way = config.shots + config.queries
-        episodes = max(1, job.train.batch_size // (config.ways * per_way))
+        return max(1, job.train.batch_size // (config.ways * (config.shots + config.queries)))
+
+    @classmethod
+    def sampler(cls, labels: np.ndarray, job: Job) -> Sampler:
+        config, episodes = cls.read_config(job), cls.parts_of_a_step(job)
         return Episodic(
             labels,
             ways=config.ways,
-            per_way=per_way,
+            per_way=config.shots + config.queries,
             episodes=episodes,
             steps_per_epoch=math.ceil(config.episodes_per_epoch / episodes),
             seed=job.seed,

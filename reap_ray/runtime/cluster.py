@@ -58,10 +58,11 @@ def _start_embedded(modules: dict[str, list[str]] | None) -> None:
 
     # Nothing scrapes an embedded Ray's metrics, and gathering them takes CPU from training.
     os.environ.setdefault("RAY_enable_metrics_collection", "0")
+    os.environ.setdefault("RAY_TRAIN_HEALTH_CHECK_INTERVAL_S", "0.5")  # so that its end is seen
     earlier = {name: os.environ.get(name) for name in LOOPBACK}
     os.environ.update(LOOPBACK)
     try:
-        with ray_internals.keeping_loopback_addresses(), ray_internals.no_metadata_probe():
+        with ray_internals.keeping_loopback_addresses(), ray_internals.no_head_services():
             ray.init(
                 "local",
                 num_cpus=joblib.cpu_count(),

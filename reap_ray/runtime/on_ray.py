@@ -3,7 +3,8 @@
 Those two take a second to import, so they wait until a job needs them.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
@@ -17,16 +18,16 @@ from reap_ray.common.errors import InputError
 from reap_ray.common.progress import log
 from reap_ray.common.scratch import scratch_folder
 from reap_ray.config.schema import Job
-from reap_ray.episodes.shards import Shard
+from reap_ray.episodes.shards import Shard, passes_of
 from reap_ray.jobs.assignment import Assignment, StageExecutor
-from reap_ray.jobs.platform import ShardsLeft, SharedPlaces
+from reap_ray.jobs.platform import SharedPlaces, WorkLeft
 from reap_ray.jobs.predict.labelling import Labelling, Portion
 from reap_ray.jobs.sweep.trial import Round
 from reap_ray.runtime import cluster
 from reap_ray.runtime.resources import Capacity, Plan, gpus_wanted, plan_resources, slots
 from reap_ray.runtime.scratch import job_scratch
-from reap_ray.runtime.small_work import is_small, own_threads
-from reap_ray.runtime.variables import cluster_address
+from reap_ray.runtime.small_work import is_small, own_threads, train_here
+from reap_ray.runtime.variables import asks_for_embedded_ray, cluster_address
 
 
 class OnRay:
@@ -34,7 +35,9 @@ class OnRay:
 
     def __enter__(self) -> Self:
         self._was_connected = ray.is_initialized()
-        self._is_embedded = not self._was_connected and not cluster_address()
+        self._keeps_small_work = not (
+            self._was_connected or cluster_address() or asks_for_embedded_ray()
+        )
         self._cleanups = ExitStack()
         return self
 
@@ -58,13 +61,13 @@ class OnRay:
         if ray.is_initialized():
             cluster.require_shared(places.folders, places.files)
 
-    def connect(self, shards_left: ShardsLeft = lambda: None) -> None:
-        left = shards_left() if self._is_embedded else None
-        if left is not None and is_small(left, self.first_plan):
+    def connect(self, work_left: Callable[[], WorkLeft] = WorkLeft) -> None:
+        left, plan = work_left() if self._keeps_small_work else WorkLeft(), self.first_plan
+        if is_small(left.passes, plan) and (plan.workers == 1 or not left.trains):
             log.info("So little is left to compute that this process does it, and starts no Ray.")
             return
         for name in ("train.driver", "tune.shards", "tune.trials"):
-            import_module(f"reap_ray.runtime.{name}")  # before another thread imports MLflow
+            import_module(f"reap_ray.runtime.{name}")  # before any other thread imports MLflow
         cluster.connect(self._plugins)
         self._cleanups.enter_context(scratch_folder(job_scratch()))
 
@@ -102,7 +105,7 @@ class OnRay:
             began_with=self._capacity,
             sharing=self._sharing,
             trial=is_trial,
-            keeps_small_work=self._is_embedded and not is_trial,
+            keeps_small_work=self._keeps_small_work and not is_trial,
         )
 
     def _fitting(self, trial: Job) -> int:
@@ -124,15 +127,23 @@ class _OnCluster:
     def device(self) -> str:
         return self._first_plan().device
 
-    def train(self, assignment: Assignment) -> None:
+    def train(self, assignment: Assignment, while_starting: Callable[[], None]) -> None:
+        if not ray.is_initialized():
+            while_starting()
+            train_here(assignment, self._first_plan())
+            return
         from reap_ray.runtime.train.driver import train_on_cluster
 
-        train_on_cluster(assignment, self._plan)
+        with ThreadPoolExecutor(1) as beside:
+            chore = beside.submit(while_starting)
+            train_on_cluster(assignment, self._plan)
+        chore.result()
 
     def run(self, shards: Sequence[Shard]) -> None:
         plan = self._plan() if ray.is_initialized() else self._first_plan()
         # Without Ray, damage to the cache may still bring more work than was foreseen.
-        if not ray.is_initialized() or (self.keeps_small_work and is_small(shards, plan)):
+        is_kept = self.keeps_small_work and is_small(passes_of(shards), plan)
+        if is_kept or not ray.is_initialized():
             own_threads(plan).run(shards)
             return
         from reap_ray.runtime.tune.shards import run_shards

@@ -10,10 +10,11 @@ from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
-from unittest.mock import patch
+from unittest.mock import DEFAULT, patch
 
 import ray
 from ray._private import ray_constants, services
+from ray._private.node import Node
 from ray.core.generated.gcs_pb2 import PlacementGroupTableData  # type: ignore[attr-defined]
 from ray.train.v2._internal.execution.scaling_policy import FixedScalingPolicy
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
@@ -25,8 +26,13 @@ def keeping_loopback_addresses() -> AbstractContextManager:
     return patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False)
 
 
+def no_head_services() -> AbstractContextManager:
+    """For an embedded Ray, which would start an autoscaler and half of a dashboard for nothing."""
+    return patch.multiple(Node, start_monitor=DEFAULT, start_api_server=DEFAULT)
+
+
 @contextmanager
-def no_metadata_probe() -> Iterator[None]:
+def _no_metadata_probe() -> Iterator[None]:
     """For starting a head.
 
     Its dashboard process asks the cloud metadata addresses who hosts it, whatever the settings,
@@ -59,7 +65,7 @@ def ray_start(options: list[str]) -> None:
     ensure_token_if_auth_enabled(create_token_if_missing=is_head)
     # The switch that binds a node to loopback also makes the command refuse to join a head.
     joining = SimpleNamespace(**(vars(ray_constants) | {"ENABLE_RAY_CLUSTER": True}))
-    with no_metadata_probe() if is_head else patch.object(scripts, "ray_constants", joining):
+    with _no_metadata_probe() if is_head else patch.object(scripts, "ray_constants", joining):
         scripts.cli(["start", *options])
 
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from reap_ray.common.errors import InputError
 from reap_ray.config.schema import Job
+from reap_ray.methods import method_class
 
 Bundle = dict[str, float]
 _MOST_CPUS_PER_GPU = 16
@@ -59,6 +60,11 @@ class Plan:
     def worker_bundles(self) -> list[Bundle]:
         return [self.worker] * self.workers
 
+    @property
+    def worker_threads(self) -> int:
+        """Beside a GPU, a worker's other cores decode."""
+        return int(self.worker["CPU"]) if self.device == "cpu" else 1
+
     def filling(self, capacity: Capacity) -> "Plan":
         """With as many actors as the nodes hold. Each starts only when its place is free."""
         return replace(self, actors=max(1, slots(capacity.nodes, self.actor)))
@@ -92,10 +98,11 @@ def plan_resources(job: Job, capacity: Capacity, trials: int = 1) -> Plan:
             f"the cluster has {have.gpus} GPU(s) and {have.cpus} CPU(s). "
             f"Lower scaling.workers{fix}, or, if nodes will come, set scaling.autoscaling=true."
         )
-    if job.trains and plan.workers > job.train.batch_size:
+    if job.trains and plan.workers > _parts(job):
         raise InputError(
-            f"{plan.workers} workers cannot share train.batch_size={job.train.batch_size}. "
-            "Raise it, or lower scaling.workers."
+            f"{plan.workers} workers cannot share train.batch_size={job.train.batch_size}, of "
+            f"which {job.method.name} makes {_parts(job)} part(s). Raise it, or lower "
+            "scaling.workers."
         )
     return plan
 
@@ -111,8 +118,12 @@ def gpus_wanted(job: Job, trials: int = 1) -> int:
     return min(scaling.max_gpus, each * trials)
 
 
+def _parts(job: Job) -> int:
+    return method_class(job).parts_of_a_step(job)
+
+
 def _useful_gpus(job: Job) -> int:
-    return max(1, job.train.batch_size // _LEAST_IMAGES_PER_GPU)
+    return max(1, min(job.train.batch_size // _LEAST_IMAGES_PER_GPU, _parts(job)))
 
 
 def _plan_cpus(job: Job, capacity: Capacity, trials: int) -> Plan:
@@ -120,7 +131,7 @@ def _plan_cpus(job: Job, capacity: Capacity, trials: int) -> Plan:
     nodes = [node for node in capacity.nodes if node.cpus]
     workers = scaling.workers
     if workers == "auto":
-        workers = max(1, min(len(nodes) // trials, job.train.batch_size))
+        workers = max(1, min(len(nodes) // trials, _parts(job)))
     cpus = scaling.cpus_per_worker
     if cpus == "auto":
         sizes = range(1, 1 + max((node.cpus for node in nodes), default=1))
@@ -146,23 +157,23 @@ def _plan_gpus(job: Job, capacity: Capacity) -> Plan:
     workers = min(gpus, _useful_gpus(job)) if scaling.workers == "auto" else scaling.workers
     reason = ""
     if scaling.workers == "auto" and workers < gpus:
-        reason = (
-            f"Training takes {workers} of {gpus} GPUs, since one with under "
-            f"{_LEAST_IMAGES_PER_GPU} images a step mostly waits. Raise train.batch_size, or set "
-            "scaling.workers."
+        reason = f"Training takes {workers} of {gpus} GPUs, since " + (
+            f"a step has only {workers} episode(s). Raise train.batch_size."
+            if workers == _parts(job) < job.train.batch_size
+            else f"one with under {_LEAST_IMAGES_PER_GPU} images a step mostly waits. Raise "
+            "train.batch_size, or set scaling.workers."
         )
     per_gpu = min([_MOST_CPUS_PER_GPU, *(node.cpus // node.gpus for node in nodes)]) if nodes else 1
-    worker_share = share if workers == 1 else 1.0  # NCCL refuses two ranks on one GPU
-    cpus = scaling.cpus_per_worker
-    cpus = max(1, int(per_gpu * worker_share)) if cpus == "auto" else cpus
+    cpus = max(1, per_gpu) if scaling.cpus_per_worker == "auto" else scaling.cpus_per_worker
+    actors_per_gpu = int(1 / share + 1e-9)
     if scaling.workers == "auto":
-        actors = gpus * int(1 / share + 1e-9)
+        actors = gpus * actors_per_gpu
     else:
-        actors = int(workers * worker_share / share + 1e-9) if job.trains else workers
+        actors = workers * actors_per_gpu if job.trains else workers
     return Plan(
         device="cuda",
         workers=workers,
-        worker={"CPU": cpus, "GPU": worker_share},
+        worker={"CPU": cpus, "GPU": 1},
         actors=actors,
         actor={"CPU": max(1, int(per_gpu * share)), "GPU": share},
         decode_processes=cpus - 1 if scaling.decode_workers == "auto" else scaling.decode_workers,

@@ -15,11 +15,12 @@ from reap_ray.jobs.precision_choice import (
 from reap_ray.runs.folder import RunFolder
 from reap_ray.runtime.on_ray import OnRay
 from reap_ray.runtime.train.timing import time_steps
+from reap_ray.tracking.courier import Courier
 
 
-def run_job(job: Job, *, fresh: bool = False) -> RunFolder:
+def run_job(job: Job, *, fresh: bool = False, courier: Courier | None = None) -> RunFolder:
     with OnRay() as platform:
-        return run_on(platform, job, fresh=fresh)
+        return run_on(platform, job, fresh=fresh, courier=courier)
 
 
 def check_job(job: Job, trial_steps: int = 0) -> Iterator[tuple[str, str]]:

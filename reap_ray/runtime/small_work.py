@@ -1,10 +1,13 @@
 """Work that this process finishes before an embedded Ray and its actors would."""
 
-from collections.abc import Sequence
+import torch
 
-from reap_ray.episodes.shards import FeatureShard, Shard
+from reap_ray.common.allocator import keep_freed_memory
+from reap_ray.common.devices import torch_threads
 from reap_ray.episodes.threaded import InThreads
+from reap_ray.jobs.assignment import Assignment
 from reap_ray.runtime.resources import Plan
+from reap_ray.training.group import Group
 
 # Past these, starting Ray is a small share of the time, and its actors share no lock.
 _MOST_PASSES_PER_CORE = 2000
@@ -18,8 +21,14 @@ def own_threads(plan: Plan) -> InThreads:
     return InThreads("cpu", min(plan.actors, _MOST_THREADS))
 
 
-def is_small(shards: Sequence[Shard], plan: Plan) -> bool:
-    features = [shard for shard in shards if isinstance(shard, FeatureShard)]
-    passes, own = sum(len(shard) * len(shard.stores) for shard in features), own_threads(plan)
-    cores = own.threads * own.decode_threads
-    return len(features) == len(shards) and passes <= _MOST_PASSES_PER_CORE * cores
+def is_small(passes: float, plan: Plan) -> bool:
+    own = own_threads(plan)
+    return passes <= _MOST_PASSES_PER_CORE * own.threads * own.decode_threads
+
+
+def train_here(assignment: Assignment, plan: Plan) -> None:
+    """With the threads of the plan's one worker, and so with its results."""
+    if plan.device == "cpu":
+        keep_freed_memory()
+    with torch_threads(plan.worker_threads):
+        assignment.work(Group(torch.device(plan.device)), plan.decode_processes)

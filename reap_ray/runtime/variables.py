@@ -40,5 +40,10 @@ def cluster_address() -> str | None:
     return None if address in (None, "", "local") else address
 
 
+def asks_for_embedded_ray() -> bool:
+    """Even for work that is too small to need one."""
+    return os.environ.get("RAY_ADDRESS") == "local"
+
+
 def is_loopback(address: str) -> bool:
     return address.startswith(("127.", "localhost", "::1", "[::1]"))

@@ -10,10 +10,9 @@ import math
 import threading
 import time
 from contextlib import suppress
+from pathlib import Path
 from typing import TYPE_CHECKING
 
-from reap_ray.backbones.weights.export import can_export, export_for_timm
-from reap_ray.backbones.weights.sources import read_backbone
 from reap_ray.common.errors import DamagedFileError, first_line
 from reap_ray.common.location import Location
 from reap_ray.common.progress import log
@@ -21,7 +20,7 @@ from reap_ray.common.scratch import scratch_folder
 from reap_ray.runs.folder import RunFolder
 from reap_ray.runs.history import read_history
 from reap_ray.runs.status import WITH_RESULTS, Status
-from reap_ray.tracking import entries
+from reap_ray.tracking import entries, links
 from reap_ray.tracking.pairing import find_or_create
 from reap_ray.tracking.store import BACKBONE_ARTIFACT, PARENT_TAG, Store
 
@@ -44,27 +43,30 @@ class Mirror:
         self._ids: dict[RunFolder, str] = {}
         self._complete: dict[RunFolder, float] = {}
         self._described: set[RunFolder] = set()
+        self._weights_wanted: Location | None = None
+        self._backbone: Path | None = None
         self._is_down = False
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._poll, daemon=True)
 
-    @property
-    def run_id(self) -> str | None:
-        return self._ids.get(self._run)
-
     def start(self) -> None:
         self._thread.start()
 
-    def close(self) -> None:
-        """Deliver what is left."""
+    def close(self, backbone: Path | None = None) -> Location | None:
+        """Deliver what is left, or return the weights that must first be exported as `backbone`."""
         self._closing.set()
         if self._thread.is_alive():
             self._thread.join()
+        self._weights_wanted, self._backbone = None, backbone
         if not self._deliver():
             log.warning(
                 f"The tracker lacks part of {self._run}. Nothing is lost: run the same command "
                 "when it is back, and the rest is delivered."
             )
+        return self._weights_wanted
+
+    def print_links(self) -> None:
+        links.print_links(self._store, self._ids.get(self._run))
 
     def mark_stopped(self) -> None:
         """The least that gives a true status, for the seconds between SIGTERM and SIGKILL."""
@@ -134,6 +136,12 @@ class Mirror:
                     client.update_run(run_id, status="RUNNING")
                     client.set_tag(run_id, "reap.state", "running")
                 return run_id
+            # A trial's weights stay in its folder. The sweep's own run gets those of its winner.
+            if parent is None and status.state in WITH_RESULTS and (weights := _weights_of(run)):
+                if self._backbone is None:
+                    self._weights_wanted = weights
+                    return run_id
+                client.log_artifacts(run_id, str(self._backbone), BACKBONE_ARTIFACT)
             _conclude(client, tracked, run, status)
         self._complete[run] = status.updated
         return run_id
@@ -178,9 +186,6 @@ def _conclude(client: MlflowClient, tracked: Run, run: RunFolder, status: Status
     run_id, state = tracked.info.run_id, str(status.state)
     if state in WITH_RESULTS:
         _log_results(client, tracked, run)
-        # A trial's weights stay in its folder. The sweep's own run gets those of its winner.
-        if PARENT_TAG not in tracked.data.tags:
-            _upload_backbone(client, run_id, run)
     client.set_terminated(run_id, _STATUS[state])
     for file, folder in entries.artifacts(run):
         _upload(client, run_id, file, folder)
@@ -224,14 +229,6 @@ def _upload(client: MlflowClient, run_id: str, file: Location, folder: str | Non
         client.log_artifact(run_id, str(copy), folder)
 
 
-def _upload_backbone(client: MlflowClient, run_id: str, run: RunFolder) -> None:
+def _weights_of(run: RunFolder) -> Location | None:
     candidates = (each.final_weights for each in (run, *run.winning_trials()))
-    if (file := next((each for each in candidates if each.exists()), None)) is None:
-        return
-    backbone = read_backbone(file)
-    if not can_export(backbone):
-        _upload(client, run_id, file, BACKBONE_ARTIFACT)
-        return
-    with scratch_folder() as scratch:
-        export_for_timm(backbone, Location.of(scratch))
-        client.log_artifacts(run_id, str(scratch), BACKBONE_ARTIFACT)
+    return next((each for each in candidates if each.exists()), None)

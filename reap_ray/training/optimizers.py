@@ -4,7 +4,6 @@ import math
 from collections import defaultdict
 
 import torch
-from timm.optim import param_groups_layer_decay
 from torch import Tensor, nn
 
 from reap_ray.common.errors import InputError, name_some
@@ -47,6 +46,8 @@ def build_optimizer(method: Method) -> torch.optim.Optimizer:
 def _layer_scales(method: Method) -> dict[nn.Parameter, float]:
     if (decay := method.job.train.layer_decay) == 1:
         return {}
+    from timm.optim import param_groups_layer_decay
+
     layers = param_groups_layer_decay(next(method.encoder.children()), layer_decay=decay)
     return {parameter: layer["lr_scale"] for layer in layers for parameter in layer["params"]}
 

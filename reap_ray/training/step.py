@@ -6,7 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from reap_ray.common.devices import autocast, explain_out_of_memory
+from reap_ray.common.arithmetic import autocast, without_tf32
+from reap_ray.common.devices import explain_out_of_memory
 from reap_ray.common.errors import InputError
 from reap_ray.common.keys import derive_seed
 from reap_ray.config.schema import Job
@@ -40,7 +41,8 @@ class Stepper:
     def __call__(self, share: Share, progress: float) -> None:
         size = min(self.micro_batch_size, len(share.batch.labels))
         with explain_out_of_memory(f"train.micro_batch_size (now {size})"):
-            sums = self.accumulate(share, progress)
+            with without_tf32(self._group.device):
+                sums = self.accumulate(share, progress)
             if longest := self._job.train.clip_norm:
                 nn.utils.clip_grad_norm_(self._state.model.parameters(), longest)
             self._state.optimizer.step()

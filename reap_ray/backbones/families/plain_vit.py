@@ -6,8 +6,6 @@ from functools import partial
 from typing import Any, Literal, Self
 
 import torch
-from timm.layers import Attention, Mlp, PatchEmbed
-from timm.models.vision_transformer import Block, VisionTransformer
 from torch import Tensor, nn
 
 from reap_ray.backbones.architecture import VitArchitecture
@@ -35,11 +33,15 @@ class PlainVit(VitArchitecture):
 
     @classmethod
     def accepts(cls, model: Any) -> bool:
-        if type(model) is not VisionTransformer or type(block := model.blocks[0]) is not Block:
+        import timm
+
+        stock, layers = timm.models.vision_transformer, timm.layers
+        is_stock = type(model) is stock.VisionTransformer
+        if not is_stock or type(block := model.blocks[0]) is not stock.Block:
             return False
         parts = type(model.patch_embed), type(block.attn), type(block.mlp)
         return (
-            parts == (PatchEmbed, Attention, Mlp)
+            parts == (layers.PatchEmbed, layers.Attention, layers.Mlp)
             and {"cls_token", "pos_embed", "norm.bias", "blocks.0.attn.proj.bias"}
             <= model.state_dict().keys()
             and all(map(_BLOCK_TENSOR.fullmatch, block.state_dict()))
@@ -71,11 +73,45 @@ class PlainVit(VitArchitecture):
         name = "vit_base_patch16_clip_224" if self.pre_norm else "vit_base_patch16_224"
         return name, self.timm_arguments()
 
-    def empty_model(self) -> VisionTransformer:
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        """Of the tensors of `empty_model`, in its order."""
+        width, patch, registers = self.width, self.patch_size, self.own_registers
+
+        def layer(name: str, *shape: int, bias: bool = True) -> dict[str, tuple[int, ...]]:
+            return {f"{name}.weight": shape} | ({f"{name}.bias": shape[:1]} if bias else {})
+
+        def scale(name: str) -> dict[str, tuple[int, ...]]:
+            return {f"{name}.gamma": (width,)} if self.layer_scale else {}
+
+        block = {
+            **layer("norm1", width),
+            **layer("attn.qkv", 3 * width, width, bias=self.qkv_bias),
+            **layer("attn.proj", width, width),
+            **scale("ls1"),
+            **layer("norm2", width),
+            **layer("mlp.fc1", self.mlp_width, width),
+            **layer("mlp.fc2", width, self.mlp_width),
+            **scale("ls2"),
+        }
+        return {
+            "cls_token": (1, 1, width),
+            **({"reg_token": (1, registers, width)} if registers else {}),
+            "pos_embed": (1, self.grid**2 + (0 if registers else 1), width),
+            **layer("patch_embed.proj", width, 3, patch, patch, bias=not self.pre_norm),
+            **(layer("norm_pre", width) if self.pre_norm else {}),
+            **{f"blocks.{i}.{name}": block[name] for i in range(self.depth) for name in block},
+            **layer("norm", width),
+        }
+
+    def empty_model(self) -> nn.Module:
         """On the meta device: shapes without memory."""
+        import timm
+
         norm: Any = partial(nn.LayerNorm, eps=self.norm_eps)
         with torch.device("meta"):
-            return VisionTransformer(**self.timm_arguments(), norm_layer=norm, weight_init="skip")
+            return timm.models.VisionTransformer(
+                **self.timm_arguments(), norm_layer=norm, weight_init="skip"
+            )
 
     def resized(self, tensors: dict[str, Tensor], size: int) -> tuple[Self, dict[str, Tensor]]:
         self.check_size(size)

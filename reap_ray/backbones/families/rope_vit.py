@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from timm.models.eva import Eva
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -43,7 +42,9 @@ class RopeVit(TimmVit):
 
     @classmethod
     def accepts(cls, model: Any) -> bool:
-        return type(model) is Eva
+        import timm
+
+        return type(model) is timm.models.Eva
 
     def encoder_class(self) -> type[RopeEncoder]:
         return RopeEncoder

@@ -6,7 +6,6 @@ from functools import partial
 from typing import Any, Self
 
 import torch
-from timm.models import is_model, model_entrypoint
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -84,12 +83,14 @@ class TimmModel(Architecture):
 
 def _build(name: str, arguments: dict[str, Any], tensors: dict[str, Tensor] | None = None) -> Any:
     """On the CPU, since timm computes some buffers as it builds. It resizes `tensors` to fit."""
-    if not is_model(name):
+    import timm
+
+    if not timm.is_model(name):
         raise InputError(f"The installed timm has no model '{name}'. Upgrade timm.")
     # A number of classes equal to the model's makes timm insist on every tensor.
     source = {"state_dict": tensors, "num_classes": 0, "label_offset": 0} if tensors else None
     with torch.random.fork_rng(devices=[]):
-        build = model_entrypoint(name)
+        build = timm.model_entrypoint(name)
         return build(pretrained=bool(tensors), pretrained_cfg_overlay=source, **arguments).eval()
 
 

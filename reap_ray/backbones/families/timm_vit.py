@@ -3,8 +3,6 @@
 from dataclasses import dataclass
 from typing import Any, Self
 
-from timm.models.deit import VisionTransformerDistilled
-from timm.models.vision_transformer import VisionTransformer
 from torch import Tensor
 
 from reap_ray.backbones.architecture import DEFAULT_IMAGE_SIZE, VitArchitecture
@@ -18,8 +16,13 @@ class TimmVit(VitArchitecture, TimmModel):
 
     @classmethod
     def accepts(cls, model: Any) -> bool:
+        import timm
+
         # A subclass may have a forward pass of its own.
-        return type(model) in (VisionTransformer, VisionTransformerDistilled)
+        return type(model) in (
+            timm.models.VisionTransformer,
+            timm.models.VisionTransformerDistilled,
+        )
 
     @classmethod
     def shape_of(cls, model: Any, arguments: dict[str, Any]) -> dict[str, Any]:

@@ -2,9 +2,8 @@
 
 from typing import Any
 
-from timm.data import OPENAI_CLIP_MEAN, OPENAI_CLIP_STD
-
 from reap_ray.backbones.families.plain_vit import ACTIVATIONS
+from reap_ray.backbones.weights.plain_vit_shapes import CLIP_PIXELS
 from reap_ray.backbones.weights.timm_loading import Template
 from reap_ray.common.errors import InputError, name_some
 from reap_ray.common.location import Location
@@ -48,8 +47,7 @@ def open_clip_facts(file: Location) -> tuple[dict[str, Any], Template | None]:
     """With the timm model that the image tower wraps, if it wraps one."""
     match config := file.read_json():
         case {"model_cfg": {"vision_cfg": dict(vision)} as model}:
-            stated = {"mean": OPENAI_CLIP_MEAN, "std": OPENAI_CLIP_STD}
-            stated |= config.get("preprocess_cfg") or {}
+            stated = CLIP_PIXELS | (config.get("preprocess_cfg") or {})
             pixels = {key: list(stated[key]) for key in ("mean", "std")}
         case _:
             raise InputError(f"{file} describes no image tower. Download it again.")

@@ -5,12 +5,6 @@ import re
 from typing import Any
 
 import torch
-from timm.data import (
-    IMAGENET_DEFAULT_MEAN,
-    IMAGENET_DEFAULT_STD,
-    OPENAI_CLIP_MEAN,
-    OPENAI_CLIP_STD,
-)
 from torch import Tensor
 
 from reap_ray.backbones.backbone import Backbone
@@ -18,6 +12,11 @@ from reap_ray.backbones.families.plain_vit import PlainVit
 from reap_ray.common.errors import InputError, name_some
 from reap_ray.runs.origin import Origin
 
+_IMAGENET_PIXELS = {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
+CLIP_PIXELS = {
+    "mean": [0.48145466, 0.4578275, 0.40821073],
+    "std": [0.26862954, 0.26130258, 0.27577711],
+}
 _HEADS_BY_WIDTH = {192: 3, 384: 6, 768: 12, 1024: 16, 1280: 16}
 _ESSENTIAL = ("cls_token", "pos_embed", "patch_embed.proj.weight")
 _OTHER_MODELS = (
@@ -35,7 +34,7 @@ def build_backbone(tensors: dict[str, Tensor], known: dict[str, Any], name: str)
         )
     tensors, grid = _standard_positions(tensors, name)
     architecture = _infer(tensors, grid, known, name)
-    shapes = {key: value.shape for key, value in architecture.empty_model().state_dict().items()}
+    shapes = architecture.shapes()
     if missing := [key for key in shapes if key not in tensors]:
         raise InputError(
             f"{name} lacks the backbone tensors {name_some(missing, 40)}. Give a whole "
@@ -101,8 +100,7 @@ def _infer(tensors: dict[str, Tensor], grid: int, known: dict[str, Any], name: s
         "depth": max(blocks, default=0) + 1,
         "activation": "quick_gelu" if is_clip else "gelu",
         "norm_eps": 1e-5 if is_clip else 1e-6,
-        "mean": list(OPENAI_CLIP_MEAN if is_clip else IMAGENET_DEFAULT_MEAN),
-        "std": list(OPENAI_CLIP_STD if is_clip else IMAGENET_DEFAULT_STD),
+        **(CLIP_PIXELS if is_clip else _IMAGENET_PIXELS),
     }
     guessed |= known | {"heads": attention_heads(width, known, name)}
     return PlainVit(

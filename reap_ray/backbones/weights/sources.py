@@ -4,8 +4,6 @@ import os
 from dataclasses import replace
 from typing import Any
 
-import timm
-
 from reap_ray.backbones.backbone import FORMAT, Backbone
 from reap_ray.backbones.encoder import Encoder
 from reap_ray.backbones.families import FAMILIES
@@ -14,7 +12,6 @@ from reap_ray.backbones.weights.configs import open_clip_facts, transformers_fac
 from reap_ray.backbones.weights.files import (
     OPEN_CLIP_CONFIG,
     download,
-    getting_weights,
     is_hub_id,
     is_sharded,
     looks_like_a_path,
@@ -68,9 +65,8 @@ def load_backbone(config: BackboneConfig) -> Backbone:
             backbone = _with_text_tower(backbone, name)
     else:
         check_timm_name(name)
-        with getting_weights(name):
-            model = timm.create_model(name, pretrained=True)
-        backbone = Template(model).filled(model.state_dict(), known, name)
+        loaded = Template.pretrained(name, name, {})
+        backbone = loaded.filled(loaded.model.state_dict(), known, name)
 
     shape = backbone.architecture
     size = shape.image_size if backbone.origin.keeps_image_size else shape.usual_image_size
@@ -116,9 +112,8 @@ def _from_folder(folder: Location, known: dict[str, Any], template: Template | N
         return _from_file(file, known, template)
     arguments = config.get("model_args") or {}
     if folder.is_local and not is_sharded(file):  # timm also converts its authors' own names
-        with getting_weights(str(folder)):
-            model = timm.create_model(f"local-dir:{folder}", pretrained=True)
-        return Template(model, arguments).filled(model.state_dict(), known, str(folder))
+        loaded = Template.pretrained(f"local-dir:{folder}", str(folder), arguments)
+        return loaded.filled(loaded.model.state_dict(), known, str(folder))
     stated = config.get("pretrained_cfg", config)
     stated = {key: stated[key] for key in ("mean", "std", "input_size", "tag") if key in stated}
     return _from_file(file, known, Template.named(config["architecture"], arguments, **stated))

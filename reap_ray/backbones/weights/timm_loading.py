@@ -3,7 +3,6 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-import timm
 import torch
 from torch import Tensor
 
@@ -11,6 +10,7 @@ from reap_ray.backbones.backbone import Backbone
 from reap_ray.backbones.families import FAMILIES
 from reap_ray.backbones.families.plain_vit import ACTIVATIONS, PlainVit
 from reap_ray.backbones.families.timm_model import TimmModel
+from reap_ray.backbones.weights.files import getting_weights
 from reap_ray.backbones.weights.naming import bare_names, to_timm_names
 from reap_ray.backbones.weights.plain_vit_shapes import build_backbone, check_finite
 from reap_ray.common.errors import InputError, did_you_mean, first_line, name_some
@@ -27,6 +27,8 @@ class Template:
     @classmethod
     def named(cls, name: str, arguments: dict[str, Any] | None = None, **stated: Any) -> "Template":
         """With no weights. `stated` overrides timm's preprocessing for that name."""
+        import timm
+
         check_timm_name(name)
         try:
             with torch.device("meta"):
@@ -34,6 +36,14 @@ class Template:
         except Exception as error:  # an unknown tag, or arguments that the model lacks
             raise InputError(f"timm cannot build '{name}': {first_line(error)}") from None
         return cls(model, arguments or {})
+
+    @classmethod
+    def pretrained(cls, name: str, shown: str, arguments: dict[str, Any]) -> "Template":
+        """With the weights that timm finds under `name`. Errors call them `shown`."""
+        import timm
+
+        with getting_weights(shown):
+            return cls(timm.create_model(name, pretrained=True), arguments)
 
     def plain_facts(self) -> dict[str, Any]:
         """What the tensors of a plain ViT leave unsaid. Nothing, for any other model."""
@@ -52,6 +62,8 @@ class Template:
 
     def _was_trained_with_quick_gelu(self) -> bool:
         """timm builds such weights with GELU, and only notes it in its own list of them."""
+        import timm
+
         stated = self.model.pretrained_cfg
         if not stated.get("tag") or "act_layer" in self.arguments:
             return False
@@ -82,6 +94,8 @@ class Template:
 
 
 def check_timm_name(name: str) -> None:
+    import timm
+
     if ":" not in name and not timm.is_model(name):
         suggestion = did_you_mean(name, timm.list_pretrained())
         raise InputError(f"'{name}' is no file, folder or timm model.{suggestion}")

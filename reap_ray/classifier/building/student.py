@@ -5,8 +5,8 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+import scipy  # its parts load on first use, and most jobs use none
 import torch
-from scipy.optimize import minimize_scalar
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -84,7 +84,7 @@ def _divergence(logits: Tensor, images: Taught) -> float:
 
 def _temperature(model: Model, held_out: Taught) -> float:
     logits = model.logits(held_out.features.values)
-    best = minimize_scalar(
+    best = scipy.optimize.minimize_scalar(
         lambda log: _divergence(logits / math.exp(log), held_out), bounds=_LOG_TEMPERATURES
     )
     return math.exp(best.x)

@@ -6,9 +6,8 @@ from dataclasses import dataclass, replace
 from statistics import fmean
 
 import numpy as np
+import scipy  # its parts load on first use, and most jobs use none
 import torch
-from scipy.optimize import minimize_scalar
-from scipy.special import ndtr, ndtri
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -97,8 +96,9 @@ class HeldOutScores:
             1 + _HALF_SIGNAL_SHOTS * np.average(1 / (shots + extra), weights=weights)
             for shots in self.folds.shots()
         )
-        lead = np.clip(ndtri(accuracy) - ndtri(1 / self.logits.shape[-1]), 0, _LARGEST_LEAD)
-        return float(ndtr(ndtri(accuracy) + lead * (math.sqrt(in_fold / in_all) - 1)))
+        score, chance = scipy.special.ndtri([accuracy, 1 / self.logits.shape[-1]])
+        lead = np.clip(score - chance, 0, _LARGEST_LEAD)
+        return float(scipy.special.ndtr(score + lead * (math.sqrt(in_fold / in_all) - 1)))
 
     def loss(self, temperature: float) -> float:
         """The cross-entropy, summed over the groups."""
@@ -109,7 +109,7 @@ class HeldOutScores:
 
     def temperature(self) -> float:
         """Held near 1, or a few images that are all right would make every answer certain."""
-        best = minimize_scalar(
+        best = scipy.optimize.minimize_scalar(
             lambda log: self.loss(math.exp(log)) + math.hypot(1, log / _TEMPERATURE_SPREAD),
             bounds=_LOG_TEMPERATURES,
             options={"xatol": 1e-3},

@@ -57,7 +57,8 @@ def _loss_behind(error: Exception) -> str:
     faults = [each for each in failures if isinstance(each, ReapError)]
     if faults and not deaths:
         raise faults[0] from None
-    return first_line(next(iter([*deaths, *failures, error])))
+    lost = next(iter([*deaths, *failures, error]))
+    return str(lost) if isinstance(lost, PeerLostError) else first_line(lost)
 
 
 def _is_death(error: BaseException | None) -> bool:

@@ -23,7 +23,7 @@ class _OwnRendezvous(Backend):
 
 @dataclass
 class OwnRendezvousConfig(BackendConfig):
-    """The workers form their process group themselves; see `worker.py`."""
+    """The workers form their process group themselves; see `rendezvous.py`."""
 
     @property
     def backend_cls(self) -> type[Backend]:

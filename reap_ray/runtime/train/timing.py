@@ -39,7 +39,7 @@ def time_steps(job: Job, inputs: Inputs, plan: Plan, steps: int) -> str:
 @ray.remote(max_calls=1)
 def _time_remotely(job: Job, inputs: Inputs, plan: Plan, steps: int) -> tuple[float, int]:
     with explained():
-        cluster.prepare_worker(plan.device, int(plan.worker["CPU"]))
+        cluster.prepare_worker(plan.device, plan.worker_threads)
         device = torch.device(plan.device)
         return _step_seconds(job, inputs, plan, steps, device), peak_memory_bytes(device)
 
