@@ -32,6 +32,7 @@ from reap_ray.config.recipe import job_text  # noqa: E402
 from reap_ray.jobs.in_process import ThisProcess  # noqa: E402
 from reap_ray.jobs.lifecycle import run_on  # noqa: E402
 from reap_ray.runtime.runner import run_job  # noqa: E402
+from tests.gpu.pretend import PretendGpu, RealGpu  # noqa: E402
 from tests.students import write_school  # noqa: E402
 from tests.support import (  # noqa: E402
     REAP,
@@ -46,6 +47,24 @@ from tests.support import (  # noqa: E402
 torch.set_num_threads(1)  # tiny models only lose by more
 settings.register_profile("quick", max_examples=40, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "gpu" in item.fixturenames:
+            item.add_marker("gpu")
+
+
+@pytest.fixture
+def gpu():
+    """This machine's, or else a pretend one that fails the test if a tensor is misplaced."""
+    if torch.cuda.is_available():
+        yield RealGpu()
+        return
+    with PretendGpu().plugged_in() as pretend:
+        yield pretend
+    assert pretend.calls and not pretend.faults
 
 
 @pytest.fixture(scope="session", autouse=True)

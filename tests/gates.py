@@ -17,9 +17,14 @@ class Gate:
     def open(self):
         self.file.unlink()
 
-    def waiting(self, count):
+    def waiting(self, count, driver=None):
         """The process ids of that many workers, once they stand at the gate."""
-        wait_until(lambda: len(list(self.file.parent.glob("waiting-*"))) >= count)
+
+        def have_come():
+            assert driver is None or driver.poll() is None, "The job ended before the gate."
+            return len(list(self.file.parent.glob("waiting-*"))) >= count
+
+        wait_until(have_come)
         return [int(marker.name.split("-")[1]) for marker in self.file.parent.glob("waiting-*")]
 
 

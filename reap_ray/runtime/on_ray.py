@@ -14,6 +14,7 @@ from typing import Self
 
 import ray
 
+from reap_ray.common.allocator import keep_freed_memory
 from reap_ray.common.errors import InputError
 from reap_ray.common.progress import log
 from reap_ray.common.scratch import scratch_folder
@@ -26,7 +27,7 @@ from reap_ray.jobs.sweep.trial import Round
 from reap_ray.runtime import cluster
 from reap_ray.runtime.resources import Capacity, Plan, gpus_wanted, plan_resources, slots
 from reap_ray.runtime.scratch import job_scratch
-from reap_ray.runtime.small_work import is_small, own_threads, train_here
+from reap_ray.runtime.small_work import is_small, needs_no_ray, own_threads, train_here
 from reap_ray.runtime.variables import asks_for_embedded_ray, cluster_address
 
 
@@ -62,9 +63,10 @@ class OnRay:
             cluster.require_shared(places.folders, places.files)
 
     def connect(self, work_left: Callable[[], WorkLeft] = WorkLeft) -> None:
-        left, plan = work_left() if self._keeps_small_work else WorkLeft(), self.first_plan
-        if is_small(left.passes, plan) and (plan.workers == 1 or not left.trains):
+        if self._keeps_small_work and needs_no_ray(work_left(), self.first_plan):
             log.info("So little is left to compute that this process does it, and starts no Ray.")
+            if self.first_plan.device == "cpu":
+                keep_freed_memory()
             return
         for name in ("train.driver", "tune.shards", "tune.trials"):
             import_module(f"reap_ray.runtime.{name}")  # before any other thread imports MLflow

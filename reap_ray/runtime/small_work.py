@@ -2,10 +2,10 @@
 
 import torch
 
-from reap_ray.common.allocator import keep_freed_memory
 from reap_ray.common.devices import torch_threads
 from reap_ray.episodes.threaded import InThreads
 from reap_ray.jobs.assignment import Assignment
+from reap_ray.jobs.platform import WorkLeft
 from reap_ray.runtime.resources import Plan
 from reap_ray.training.group import Group
 
@@ -26,9 +26,11 @@ def is_small(passes: float, plan: Plan) -> bool:
     return passes <= _MOST_PASSES_PER_CORE * own.threads * own.decode_threads
 
 
+def needs_no_ray(left: WorkLeft, plan: Plan) -> bool:
+    return is_small(left.passes, plan) and (plan.workers == 1 or not left.trains)
+
+
 def train_here(assignment: Assignment, plan: Plan) -> None:
     """With the threads of the plan's one worker, and so with its results."""
-    if plan.device == "cpu":
-        keep_freed_memory()
     with torch_threads(plan.worker_threads):
         assignment.work(Group(torch.device(plan.device)), plan.decode_processes)

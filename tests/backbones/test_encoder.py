@@ -174,6 +174,7 @@ def test_a_plugin_that_returns_the_wrong_shape_is_named(backbone, key):
 
 
 @needs_cuda
+@pytest.mark.gpu
 @pytest.mark.parametrize("noise_tokens", [None, 4])
 def test_cuda_agrees_with_the_cpu_and_never_syncs(backbone, noise_tokens):
     model = perturbed(backbone, noise_tokens=noise_tokens)

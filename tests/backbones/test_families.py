@@ -14,7 +14,6 @@ from torch.nn.utils.parametrize import register_parametrization
 
 from reap_ray import InputError, cls_attention, load_encoder
 from reap_ray.analysis.comparison import check_analysable
-from reap_ray.backbones import blocks
 from reap_ray.backbones.encoder import Encoder
 from reap_ray.backbones.families.plain_vit import PlainVit
 from reap_ray.backbones.rounding import at_precision
@@ -244,8 +243,18 @@ def test_compiled_blocks_share_no_graph_with_a_hooked_one(backbone, monkeypatch,
 
 def test_an_untouched_plain_vit_takes_the_short_cut(backbone, monkeypatch):
     expected = Encoder(backbone)(IMAGES)
-    monkeypatch.delattr(blocks.Block, "forward")
+    monkeypatch.delattr(timm.models.vision_transformer.Block, "forward")
     assert torch.equal(Encoder(backbone)(IMAGES), expected)
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [{}, {"pre_norm": True}, {"layer_scale": True, "own_registers": 2}, {"qkv_bias": False}],
+)
+def test_a_plain_vit_knows_the_shapes_of_timms_tensors(backbone, changes):
+    shape = replace(backbone.architecture, **changes)
+    built = [(name, each.shape) for name, each in shape.empty_model().state_dict().items()]
+    assert list(shape.shapes().items()) == built
 
 
 def test_a_bare_file_of_any_model_loads_by_its_architecture(tmp_path):

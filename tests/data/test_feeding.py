@@ -9,7 +9,6 @@ from PIL import Image
 from reap_ray import InputError, open_images
 from reap_ray.common.location import Location
 from reap_ray.data import image_set
-from reap_ray.data.loading import device_augmentation
 from reap_ray.data.loading.device_augmentation import augment_crops, cut_out, gather_crops
 from reap_ray.data.loading.transforms import Augmentation, Strength, stack
 from reap_ray.data.packs.reading import verify_pack
@@ -20,7 +19,7 @@ from reap_ray.migrations.packs import upgraded_index
 from reap_ray.training.group import Group
 from reap_ray.training.sampling import SourceBatches
 from tests.cli.test_commands import invoke
-from tests.support import encoded, needs_cuda, picture, write
+from tests.support import encoded, picture, write
 
 CPU = torch.device("cpu")
 
@@ -65,20 +64,17 @@ def test_the_device_jitters_and_flips_exactly_as_pillow_does():
     assert torch.equal(*both_ways(images, unresized, 32))
 
 
-@pytest.mark.parametrize("place", ["cpu", "cpu, in floats", pytest.param("cuda", marks=needs_cuda)])
-def test_the_device_resizes_almost_as_pillow_does(place, monkeypatch):
-    if place == "cpu, in floats":  # as a GPU does
-        resize = device_augmentation._resize
-        monkeypatch.setattr(
-            device_augmentation, "_resize", lambda image, size: resize(image.float(), size).round()
-        )
+@pytest.mark.parametrize("place", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_the_device_resizes_almost_as_pillow_does(place, request):
+    if place == "cuda":
+        request.getfixturevalue("gpu")
     shapes = [(40, 40), (1, 1), (500, 2), (20, 30), (64, 60), (300, 200)] * 4
     images = [picture(n, n, noise=200).resize(shape) for n, shape in enumerate(shapes)]
     drawn = [
         Augmentation.draw(*shape, np.random.default_rng(n), Strength())
         for n, shape in enumerate(shapes)
     ]
-    apart = differences(*both_ways(images, drawn, 32, torch.device(place.split(",")[0])))
+    apart = differences(*both_ways(images, drawn, 32, torch.device(place)))
     assert apart.mean() < 0.5 and apart.max() <= 5  # jitter magnifies a difference of one level
 
 

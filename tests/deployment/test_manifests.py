@@ -5,18 +5,21 @@ import shlex
 import shutil
 import subprocess
 import sys
+import tomllib
 import zipfile
 
 import jsonschema
 import pytest
 import ray
 import yaml
+from ray._private import ray_constants
 
 import reap_ray
 from reap_ray.config.loading import load_job
-from tests.support import ROOT, SHARED
+from tests.support import ROOT, SHARED, write
 
 KUBERAY = ROOT / "cluster" / "kuberay"
+SECRETS = {"RAY_AUTH_TOKEN": "a", "POSTGRES_PASSWORD": "b", "REAP_DATA": "/data"}
 
 
 @pytest.mark.parametrize("kind", ["raycluster", "rayjob"])
@@ -62,15 +65,15 @@ def test_the_volume_is_given_to_the_images_user():
     assert pod["volumes"][0]["persistentVolumeClaim"]["claimName"] == claim["metadata"]["name"]
 
 
-def compose(**variables):
+def compose(*files, **variables):
     for program in (["docker-compose"], ["docker", "compose"]):
         if (
             shutil.which(program[0])
             and not subprocess.run([*program, "version"], capture_output=True).returncode
         ):
-            files = ["-f", "compose.yaml", "-f", "compose.gpu.yaml", "--env-file", os.devnull]
+            listed = [word for file in ("compose.yaml", *files) for word in ("-f", file)]
             env = {key: os.environ[key] for key in ("PATH", "HOME")} | variables
-            command = [*program, *files, "config", "--format", "json"]
+            command = [*program, *listed, "--env-file", os.devnull, "config", "--format", "json"]
             return subprocess.run(
                 command, cwd=ROOT / "docker", env=env, capture_output=True, text=True
             )
@@ -78,13 +81,35 @@ def compose(**variables):
 
 
 def test_compose_publishes_to_loopback_and_has_no_default_secrets():
-    secrets = {"RAY_AUTH_TOKEN": "a", "POSTGRES_PASSWORD": "b", "REAP_DATA": "/data"}
-    for name in secrets:
-        assert name in compose(**(secrets | {name: ""})).stderr
-    services = json.loads(compose(**secrets).stdout)["services"].values()
+    for name in SECRETS:
+        assert name in compose(**(SECRETS | {name: ""})).stderr
+    services = json.loads(compose("compose.gpu.yaml", **SECRETS).stdout)["services"].values()
     assert [port["host_ip"] for each in services for port in each.get("ports", [])] == [
         "127.0.0.1"
     ] * 2
+
+
+@pytest.mark.parametrize(
+    ("files", "asked", "workers", "cores"),
+    [([], "", 2, 8), ([], "5", 5, 3), ([], "20", 20, 1), (["compose.gpu.yaml"], "5", 1, 16)],
+)
+def test_composes_workers_share_the_cores(tmp_path, files, asked, workers, cores):
+    worker = json.loads(compose(*files, **SECRETS, REAP_WORKERS=asked).stdout)["services"]["worker"]
+    for program, script in (("nproc", "echo 16"), ("ray", 'echo "$@"')):
+        write(tmp_path / program, f"#!/bin/sh\n{script}\n").chmod(0o755)
+    command = [word.replace("$$", "$") for word in worker["command"]]
+    env = worker["environment"] | {"PATH": f"{tmp_path}:/bin"}
+    assert f"--num-cpus={cores}" in subprocess.check_output(command, env=env, text=True).split()
+    assert worker["deploy"]["replicas"] == workers
+    assert int(worker["shm_size"]) > ray_constants.DEFAULT_OBJECT_STORE_MAX_MEMORY_BYTES
+
+
+def test_the_image_has_every_extra_that_users_have():
+    extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"][
+        "optional-dependencies"
+    ]
+    installed = re.search(r"'\.\[(.*)\]'", (ROOT / "docker/install.sh").read_text())[1]
+    assert set(installed.split(",")) == extras.keys() - {"dev"}
 
 
 @pytest.mark.skipif(not shutil.which("shellcheck"), reason="no shellcheck")

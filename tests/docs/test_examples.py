@@ -71,7 +71,10 @@ def toy_jobs(world, run_here, monkeypatch):
     check = runner.check_job
     monkeypatch.setattr(runner, "OnRay", lambda: nullcontext(ThisProcess()))
     monkeypatch.setattr(runner, "check_job", lambda job, steps: check(shrunk(job), steps))
-    monkeypatch.setattr(runner, "run_job", lambda job, fresh: run_here(shrunk(job), fresh=fresh))
+    monkeypatch.setattr(
+        runner, "run_job", lambda job, fresh, **_: run_here(shrunk(job), fresh=fresh)
+    )
+    monkeypatch.setattr("reap_ray.tracking.courier.Courier", nullcontext)
 
 
 @pytest.fixture

@@ -16,7 +16,7 @@ from reap_ray.features.parts import Features
 from reap_ray.features.readouts import READOUTS
 from reap_ray.features.views import VIEWS, squares_of, stack_views
 from reap_ray.heads.registry import named_head
-from tests.support import features_of, needs_cuda, picture
+from tests.support import features_of, picture
 
 LAYERS = EvalConfig(readout="layers", views="flip")
 
@@ -116,7 +116,7 @@ def test_the_cache_takes_a_byte_a_channel_and_gives_the_mean_of_the_views(
     assert stored / len(stores) < 1.1 * layered.values.numel()
 
 
-@needs_cuda
+@pytest.mark.usefixtures("gpu")
 def test_cuda_follows_the_cpu(backbone, target, layered):
     on_gpu = features_of(Encoder(backbone).cuda(), target, range(50), LAYERS)
     torch.testing.assert_close(on_gpu.values, layered.values, atol=5e-3, rtol=0)

@@ -13,7 +13,7 @@ from reap_ray.episodes.tuned import predict_tuned
 from reap_ray.finetune.augmentations import Augmentations
 from reap_ray.finetune.tuner import FineTuner
 from reap_ray.heads.registry import load_head
-from tests.support import features_of, needs_cuda, same_tensors
+from tests.support import features_of, same_tensors
 
 SPEC = EpisodeSpec(seed=0, ways=3, shots=2, queries=4)
 SETTINGS = [Setting.FINETUNE, Setting.FINETUNE_TRANSDUCTIVE]
@@ -131,7 +131,7 @@ def test_predictions_ignore_query_labels_and_other_queries(tuner, target):
     assert torch.equal(whole[:, :5], few)
 
 
-@needs_cuda
+@pytest.mark.usefixtures("gpu")
 @pytest.mark.parametrize("mode", [{}, {"register_kind": "random"}])
 def test_cuda_follows_the_cpu(tuner, tune, mode):
     on_gpu, on_cpu = tune(tuner(device="cuda", **mode)), tune(tuner(**mode))

@@ -27,7 +27,7 @@ from reap_ray.heads.geometry import centre_of, directions
 from reap_ray.heads.ridge import Ridge
 from tests.backbones.test_encoder import IMAGES
 from tests.backbones.test_families import close, load, timm_folder
-from tests.support import features_of, needs_cuda, same_tensors
+from tests.support import features_of, same_tensors
 
 LIGHT = {"trains": "lora", "blocks": 2, "steps": 2, "batch_size": 25, "augment": False}
 BEST = with_values(load_job("accurate"), {"finetune": LIGHT})
@@ -174,7 +174,7 @@ def test_the_rate_that_lora_ignores_is_pointed_out():
     assert "finetune.adapter_lr" in warning
 
 
-@needs_cuda
+@pytest.mark.usefixtures("gpu")
 def test_cuda_follows_the_cpu(tuner):
     on_gpu, on_cpu = (weights(tune(tuner(device, batch_size=5))) for device in ("cuda", "cpu"))
     torch.testing.assert_close(on_gpu, on_cpu, atol=1e-3, rtol=0, check_device=False)

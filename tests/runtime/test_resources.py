@@ -23,7 +23,7 @@ def plan(capacity, trials=1, kind="source", **scaling):
         (plan(GPUS), (4, {"CPU": 8, "GPU": 1}, 8)),
         (plan(GPUS, workers=8), (8, {"CPU": 8, "GPU": 1}, 8)),
         (plan(GPUS, gpus_per_worker=0.25), (4, {"CPU": 8, "GPU": 1}, 32)),
-        (plan(GPUS, workers=1, gpus_per_worker=0.5), (1, {"CPU": 4, "GPU": 0.5}, 1)),
+        (plan(GPUS, workers=1, gpus_per_worker=0.5), (1, {"CPU": 8, "GPU": 1}, 2)),
         (plan(AUTOSCALING, device="cuda", workers=8), (8, {"CPU": 1, "GPU": 1}, 8)),
     ],
 )
@@ -50,6 +50,17 @@ def test_auto_gives_no_gpu_less_than_a_useful_share_and_says_why():
 )
 def test_scaling_from_zero_asks_for_what_the_job_can_use(changes, trials, gpus):
     assert gpus_wanted(with_values(Job(), changes), trials) == gpus
+
+
+@pytest.mark.parametrize("method", ["pmf", "style-adv"])
+def test_no_worker_is_planned_without_an_episode_of_its_own(method):
+    job = with_values(Job(), {"method.name": method})
+    assert "1 of 8 GPUs, since a step has only 1 episode" in plan_resources(job, GPUS).reason
+    larger = with_values(job, {"train.batch_size": 300})
+    assert plan_resources(larger, GPUS).workers == 3
+    assert plan_resources(larger, Capacity([Node(2, 0)] * 4)).workers == 3
+    with pytest.raises(InputError, match=r"4 workers cannot share.*3 part"):
+        plan_resources(with_values(larger, {"scaling.workers": 4}), GPUS)
 
 
 def test_a_trials_episodes_take_every_gpu():

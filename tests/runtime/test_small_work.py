@@ -6,6 +6,7 @@ import pytest
 import ray
 import torch
 
+from reap_ray.backbones.weights.sources import read_backbone
 from reap_ray.common.errors import ReapError
 from reap_ray.config.loading import with_values
 from reap_ray.episodes.cache_entries import cache_of
@@ -14,6 +15,7 @@ from reap_ray.episodes.shards import FeatureShard, InProcess
 from reap_ray.episodes.threaded import InThreads
 from reap_ray.runtime import cluster
 from reap_ray.runtime.on_ray import OnRay
+from tests.support import same_tensors
 
 
 class RayWasStartedError(Exception):
@@ -40,9 +42,27 @@ def test_a_small_evaluation_needs_no_ray(run_on_laptop, run_here, make_job, tmp_
     assert run_on_laptop(job).results.results == plain.results.results
 
 
-def test_training_and_fine_tuning_need_ray_until_they_are_done(run_on_laptop, run_here, make_job):
+def test_a_short_training_on_one_worker_needs_no_ray(run_on_laptop, run_here, make_job, tmp_path):
+    job = make_job({"scaling.cpus_per_worker": 1, "eval.targets": []})
+    here, plain = run_on_laptop(job), run_here(with_values(job, {"storage": str(tmp_path / "b")}))
+    assert same_tensors(*(read_backbone(run.weights).tensors for run in (here, plain)))
+    assert (here / "figures/selection.png").exists()
+
+
+def test_a_long_training_needs_ray_and_any_job_may_ask_for_it(run_on_laptop, make_job, monkeypatch):
+    with pytest.raises(RayWasStartedError):
+        run_on_laptop(make_job({"train.epochs": 1000}))
+    monkeypatch.setenv("RAY_ADDRESS", "local")
+    with pytest.raises(RayWasStartedError):
+        run_on_laptop(make_job({"kind": "evaluate"}))
+
+
+def test_two_workers_and_fine_tuning_need_ray_until_they_are_done(
+    run_on_laptop, run_here, make_job
+):
+    two = make_job({"scaling.workers": 2})
     tuning = make_job({"kind": "evaluate", "name": "tuning", "eval.settings": ["finetune"]})
-    for job, more in ((make_job(), {"eval.episodes": 60}), (tuning, {"name": "again"})):
+    for job, more in ((two, {"eval.episodes": 60}), (tuning, {"name": "again"})):
         with pytest.raises(RayWasStartedError):
             run_on_laptop(job)
         run_here(job)

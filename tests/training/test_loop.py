@@ -140,6 +140,7 @@ def test_bfloat16_stays_close_to_float32(fit):
 
 
 @needs_cuda
+@pytest.mark.gpu
 @pytest.mark.parametrize("compiled", [False, True])
 def test_cuda_training_follows_the_cpu(fit, compiled):
     on_gpu = fit("a", {"train.compile": compiled}, device=torch.device("cuda"), decode_processes=2)

@@ -4,15 +4,35 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
 
+from reap_ray.backbones.backbone import Backbone
 from reap_ray.backbones.families.timm_vit import TimmVit
 from reap_ray.backbones.token_encoder import TokenEncoder
 from reap_ray.common.errors import InputError
 
 
+class _FixedRotations(nn.Module):
+    """timm would compute them on the CPU at each use, and wait while they are copied."""
+
+    table: Tensor
+
+    def __init__(self, table: Tensor) -> None:
+        super().__init__()
+        self.register_buffer("table", table, persistent=False)
+
+    def get_embed(self, shape: object = None) -> Tensor:
+        return self.table
+
+
 class RopeEncoder(TokenEncoder):
+    def __init__(self, backbone: Backbone) -> None:
+        super().__init__(backbone)
+        rope, grid = self.vit.rope, self.architecture.grid
+        if rope is not None and not rope.state_dict():  # or else they train
+            self.vit.rope = _FixedRotations(rope.get_embed(shape=(grid, grid)))
+
     def embed_patches(self, images: Tensor) -> Tensor:
         return self.vit._pos_embed(self.vit.patch_embed(images))[0]
 
