@@ -3,6 +3,8 @@
 import codecs
 import io
 import re
+from copy import deepcopy
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -76,6 +78,11 @@ def _check_size(text: str, origin: str) -> None:
 
 
 def parse_yaml(text: str, origin: str) -> Any:
+    return deepcopy(_parsed(text, origin))
+
+
+@lru_cache(maxsize=256)  # a job file takes 50 ms, and a run's is read many times
+def _parsed(text: str, origin: str) -> Any:
     try:
         _check_size(text, origin)
         return _yaml().load(text)

@@ -186,7 +186,7 @@ def _windows(maps: Tensor, placements: Tensor) -> Tensor:
     """One on each map."""
     steps = (2 * torch.arange(_OUTLINE_SIDE) + 1) / _OUTLINE_SIDE - 1
     points = F.pad(torch.cartesian_prod(steps, steps).flip(1), (0, 1), value=1)
-    grids = (points @ placements.mT).unflatten(1, (_OUTLINE_SIDE, -1))
+    grids = (placements @ points.T).mT.unflatten(1, (_OUTLINE_SIDE, -1))  # one large product
     return F.grid_sample(maps[:, None], grids, padding_mode="border", align_corners=False)[:, 0]
 
 
