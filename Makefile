@@ -1,13 +1,14 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: quickstart test test-cluster lint bench cluster-up cluster-down topology
+.PHONY: quickstart test test-cluster lint bench gpu-check cluster-up cluster-down topology
 
 quickstart: .venv/.installed
 	$(BIN)/reap run quickstart $(ARGS)
 
 test: .venv/.installed-dev
-	$(BIN)/pytest --numprocesses 2 --dist loadfile --ignore tests/cluster $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --ignore tests/cluster \
+		--ignore tests/gpu/test_on_ray.py $(ARGS)
 
 test-cluster: .venv/.installed-dev
 	$(BIN)/pytest --numprocesses 2 --dist loadfile tests/cluster $(ARGS)
@@ -20,6 +21,9 @@ lint: .venv/.installed-dev
 
 bench: .venv/.installed-dev
 	$(BIN)/python -m benchmarks $(ARGS)
+
+gpu-check: .venv/.installed-dev
+	$(BIN)/python -m benchmarks.gpu_check
 
 cluster-up: .venv/.installed
 	cluster/local/head.sh up

@@ -10,7 +10,7 @@ from importlib import import_module
 import torch
 
 from benchmarks.markdown import describe_machine, markdown_table
-from benchmarks.timing import FIRST_RELEASE, Options, own_process
+from benchmarks.timing import LAST_RELEASE, Options, own_process
 
 NAMES = (
     "source_step",
@@ -34,7 +34,7 @@ def _parse() -> argparse.Namespace:
     parser.add_argument("--rounds", type=int, default=3, help="interleaved runs of each case")
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
     parser.add_argument(
-        "--release", default=FIRST_RELEASE, help="a folder or git revision to time commands against"
+        "--release", default=LAST_RELEASE, help="a folder or git revision to time commands against"
     )
     parser.add_argument("--json", action="store_true", help="print JSON on standard output")
     arguments = parser.parse_args()

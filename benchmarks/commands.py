@@ -1,4 +1,4 @@
-"""Whole `reap run` commands with ViT-S/16, from start to exit, against an earlier release."""
+"""Whole `reap run` commands with ViT-S/16 at 112 px, against an earlier release."""
 
 import compileall
 import os
@@ -13,6 +13,7 @@ from itertools import count
 from pathlib import Path
 
 import matplotlib as mpl
+import torch
 from safetensors.torch import save_file
 
 from benchmarks.fixtures import vit_small, write_photos
@@ -24,7 +25,7 @@ _SOURCE = (
     "source backbone.image_size=112 data.source=source data.val=null eval.targets=[small] "
     "train.epochs=1 train.batch_size=32"
 )
-_EVALUATION = "evaluate backbone.image_size=224 eval.targets=[large]"
+_EVALUATION = "evaluate backbone.image_size=112 eval.targets=[large]"
 _numbers = count()
 
 
@@ -87,38 +88,38 @@ def _prepare(scratch: Path) -> None:
 
 
 def run(options: Options) -> list[Result]:
-    """One round for every three that are asked for, since each takes minutes."""
-    once = Options("cpu", max(1, options.rounds // 3))
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
-        codes = (_code_of(options.release, scratch), _HERE)
-        earlier, now = (_Installation(code, scratch, options.device) for code in codes)
-        for code in codes:
+        codes = {"Earlier release": _code_of(options.release, scratch), "This release": _HERE}
+        for code in codes.values():
             compileall.compile_dir(code / "reap_ray", quiet=1)
         _prepare(scratch)
 
-        def evaluate(installation: _Installation, storage: str, afresh: bool) -> None:
+        def evaluate(installation: _Installation, afresh: bool) -> None:
+            storage = "now" if installation.code == _HERE else "earlier"
             if afresh:
                 shutil.rmtree(scratch / "runs" / storage, ignore_errors=True)
             installation.run(_EVALUATION, storage)
 
-        def evaluations(afresh: bool) -> dict[str, partial]:
-            return {
-                "Earlier release, float32": partial(evaluate, earlier, "earlier", afresh),
-                "This release": partial(evaluate, now, "now", afresh),
-            }
-
-        sources = {
-            f"Earlier release, {name}": partial(earlier.run, f"{_SOURCE} train.precision={name}")
-            for name in options.precisions
-        }
         commands = {
-            "A small source job": sources | {"This release": partial(now.run, _SOURCE)},
-            "Evaluating 1,000 images": evaluations(afresh=True),
-            "The same, cached": evaluations(afresh=False),
+            "A small source job": partial(_Installation.run, job=_SOURCE),
+            "The same on two workers": partial(
+                _Installation.run, job=f"{_SOURCE} scaling.workers=2"
+            ),
+            "Evaluating 1,000 images": partial(evaluate, afresh=True),
+            "The same, cached": partial(evaluate, afresh=False),
+        }
+        if options.device == "cuda" and torch.cuda.device_count() < 2:
+            del commands["The same on two workers"]
+        installed = {
+            name: _Installation(code, scratch, options.device) for name, code in codes.items()
         }
         return [
-            {"command": command, **{key: row[key] for key in row if key != "peak_gb"}}
-            for command, cases in commands.items()
-            for row in compare(cases, once, warm_up=False)
+            {"command": title, **{key: row[key] for key in row if key != "peak_gb"}}
+            for title, command in commands.items()
+            for row in compare(
+                {name: partial(command, each) for name, each in installed.items()},
+                Options("cpu", options.rounds),
+                warm_up=False,
+            )
         ]

@@ -23,7 +23,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 from torchvision import transforms
 
 from benchmarks.fixtures import vit_small, write_photos
-from benchmarks.timing import Case, Options, Result, compare, own_process
+from benchmarks.timing import Case, Options, Result, compare, own_process, with_ratio_to_float32
 from reap_ray import open_images
 from reap_ray.backbones.encoder import Encoder
 from reap_ray.common.allocator import keep_freed_memory
@@ -87,8 +87,8 @@ def _ours(keys: dict[str, Any], folder: Path, device: torch.device, steps: int) 
 
 
 EPISODES = {
-    "Baseline, float32": _Episode(partial(_baseline, "float32"), 3),
     "Baseline, bfloat16": _Episode(partial(_baseline, "bfloat16"), 2),
+    "Baseline, float32": _Episode(partial(_baseline, "float32"), 3),
     "The whole backbone, the default": _Episode(partial(_ours, {}), 3),
     "The last four blocks": _Episode(partial(_ours, _LAST_FOUR), 6),
     "LoRA on the last four blocks": _Episode(partial(_ours, _LAST_FOUR | {"trains": "lora"}), 6),
@@ -121,4 +121,5 @@ def run(options: Options) -> list[Result]:
                 continue
             with own_process() as process:
                 results.append(process.submit(measure, case, folder, options).result())
-    return [each | {"speed_up": results[0]["seconds"] / each["seconds"]} for each in results]
+    results = [each | {"speed_up": results[0]["seconds"] / each["seconds"]} for each in results]
+    return with_ratio_to_float32(results)

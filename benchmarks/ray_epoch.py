@@ -1,5 +1,6 @@
 """An epoch through Ray Train against bare steps on a loaded batch; on GPUs, also its scaling."""
 
+import os
 import tempfile
 from pathlib import Path
 from statistics import fmean, harmonic_mean
@@ -29,6 +30,7 @@ def _bare_rate(job: Job, options: Options) -> float:
 
 
 def run(options: Options) -> list[Result]:
+    os.environ.setdefault("RAY_ADDRESS", "local")  # or so short a job would start no Ray
     on_gpu = options.device == "cuda"
     per_worker, steps = (128, 48) if on_gpu else (16, 16)
     counts = [n for n in (1, 2, 4, 8) if n <= torch.cuda.device_count()] if on_gpu else [1]

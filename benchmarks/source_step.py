@@ -1,16 +1,17 @@
 """Forward, backward and Adam on ViT-S/16 at 224 px, at batch 32 on a CPU and 128 on a GPU."""
 
+from collections.abc import Callable
 from functools import partial
 
 import torch
 from torch.nn import functional as F
 
 from benchmarks.fixtures import vit_small
+from benchmarks.matmul import matmul_rate, vit_flops
 from benchmarks.reference import PlainReap
-from benchmarks.timing import Case, Options, Result, compare, compare_apart
+from benchmarks.timing import Case, Options, Result, compare_apart, with_ratio_to_float32
 from reap_ray.common.allocator import keep_freed_memory
 from reap_ray.common.arithmetic import autocast
-from reap_ray.common.precision import fastest_precision
 from reap_ray.config.loading import with_values
 from reap_ray.config.schema import Job
 from reap_ray.methods.base import Batch
@@ -20,14 +21,10 @@ from reap_ray.training.state import TrainState
 from reap_ray.training.step import Stepper
 
 _WIDTH, _CLASSES = 384, 64
+_KEPT, _NOISE = 59, 154  # tokens
 _BATCH = {"cpu": 32, "cuda": 128}
-
-
-def _step_flops(tokens: int, cls_only: bool) -> float:
-    """Of the matrix products for one image, forward and backward."""
-    block = 24 * tokens * _WIDTH**2 + 4 * tokens**2 * _WIDTH
-    last = 4 * tokens * _WIDTH**2 if cls_only else block
-    return 3 * (11 * block + last) + 2 * 2 * 196 * 768 * _WIDTH
+_STEPS = {"cpu": 1, "cuda": 10}  # in a row, so that the host can run ahead
+_EAGER, _COMPILED = [(None, False), (32, False), (16, False)], [(None, True), (32, True)]
 
 
 def _batch(device: torch.device) -> Batch:
@@ -57,34 +54,37 @@ def _ours(device: torch.device, noise_tokens: int | None, compiled: bool) -> Cas
     train = {"batch_size": size, "compile": compiled}
     job = with_values(Job(), {"train": train, "method.noise_tokens": noise_tokens})
     take_step = Stepper(TrainState.fresh(vit_small(), job, _CLASSES, device), job, Group(device))
-    return partial(take_step, Share(_batch(device), size), 0.0)
+    step = partial(take_step, Share(_batch(device), size), 0.0)
+    if compiled:  # now, while the other cases are built too
+        step()
+        torch.cuda.empty_cache()
+    return step
 
 
-def _matmul_rate(device: torch.device, precision: str) -> float:
-    side = 8192 if device.type == "cuda" else 2048
-    square = torch.randn(side, side, device=device, dtype=getattr(torch, precision))
-    (timed,) = compare({"": lambda: square @ square}, Options(device.type, 9))
-    return float(2 * side**3 / timed["seconds"])
+def _repeated(build: Callable[[], Case], times: int) -> Case:
+    step = build()
+    return lambda: [step() for _ in range(times)]
 
 
 def run(options: Options) -> list[Result]:
-    device = torch.device(options.device)
-    rates = {name: _matmul_rate(device, name) for name in options.precisions}
+    device, steps = torch.device(options.device), _STEPS[options.device]
+    rates = {name: matmul_rate(device.type, name) for name in options.precisions}
     builders, least_seconds = {}, []
     for precision, rate in rates.items():
         builders[f"Baseline, {precision}"] = partial(_baseline, device, precision)
-        least_seconds.append(_step_flops(213, cls_only=False) / rate)
-    for compiled in (False, True) if device.type == "cuda" else (False,):
-        for count in (None, 32, 16):
-            name = f"`method.noise_tokens={count}`" if count else "Exact, the default"
-            builders[f"{name}, compiled" if compiled else name] = partial(
-                _ours, device, count, compiled
-            )
-            flops = _step_flops(59 + (count or 154), cls_only=True)
-            least_seconds.append(flops / rates[fastest_precision(device)])
+        least_seconds.append(vit_flops(_WIDTH, _KEPT + _NOISE, trains=True) / rate)
+    for count, compiled in _EAGER + (_COMPILED if device.type == "cuda" else []):
+        name = f"`method.noise_tokens={count}`" if count else "Exact, the default"
+        builders[f"{name}, compiled" if compiled else name] = partial(
+            _ours, device, count, compiled
+        )
+        flops = vit_flops(_WIDTH, _KEPT + (count or _NOISE), cls_only=True, trains=True)
+        least_seconds.append(flops / rates[options.precisions[0]])
 
-    results = compare_apart(builders, options)
+    repeated = {name: partial(_repeated, build, steps) for name, build in builders.items()}
+    results = with_ratio_to_float32(compare_apart(repeated, options))
     for result, least in zip(results, least_seconds, strict=True):
+        result["seconds"] /= steps
         result["images_per_second"] = _BATCH[device.type] / result["seconds"]
         result["share_of_matmul_rate"] = least * result["images_per_second"]
     return results + [

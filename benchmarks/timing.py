@@ -17,7 +17,7 @@ from reap_ray.common.precision import fastest_precision
 
 Result = dict[str, Any]
 Case = Callable[[], object]
-FIRST_RELEASE = "b0ab185"
+LAST_RELEASE = "06d90b5"
 _built: list[Case] = []
 
 
@@ -25,12 +25,12 @@ _built: list[Case] = []
 class Options:
     device: str
     rounds: int
-    release: str = FIRST_RELEASE
+    release: str = LAST_RELEASE
 
     @property
     def precisions(self) -> list[str]:
-        """Of the baselines. Emulated bfloat16 is left out, since it can take hours."""
-        return list(dict.fromkeys(["float32", fastest_precision(self.device)]))
+        """Of the baselines, with ours first. Emulated bfloat16 is left out: it can take hours."""
+        return list(dict.fromkeys([fastest_precision(self.device), "float32"]))
 
 
 def peak_gb(device: str) -> float:
@@ -88,7 +88,21 @@ def _build(builder: Callable[[], Case]) -> None:
 
 
 def _measure_built(device: str) -> tuple[float, float]:
-    return _measure(_built[0], device)
+    if device == "cpu":
+        return _measure(_built[0], device)
+    # The cases would not fit on one GPU together, so each claims its memory anew, off the clock.
+    _built[0]()
+    measured = _measure(_built[0], device)
+    torch.cuda.empty_cache()
+    return measured
+
+
+def with_ratio_to_float32(results: list[Result]) -> list[Result]:
+    """A second speed-up, where the first is against a baseline in bfloat16."""
+    slow = [each["seconds"] for each in results[1:] if each["case"] == "Baseline, float32"]
+    return [
+        each | {"against_float32": slow[0] / each["seconds"]} if slow else each for each in results
+    ]
 
 
 def _summarise(names: list[str], rounds: list[list[tuple[float, float]]]) -> list[Result]:

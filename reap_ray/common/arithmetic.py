@@ -2,6 +2,7 @@
 
 import threading
 from contextlib import AbstractContextManager, nullcontext
+from typing import Any
 
 import torch
 
@@ -25,12 +26,13 @@ class _Tf32Off:
         self._lock, self._inside, self._was_on = threading.Lock(), 0, False
 
     def __enter__(self) -> None:
+        cudnn: Any = torch.backends.cudnn
         with self._lock:
             if not self._inside:
-                # Reading `allow_tf32` fails once a user has set this, and compiling reads it.
-                self._was_on = torch.backends.cudnn.conv.fp32_precision == "tf32"  # type: ignore[attr-defined]
-                if self._was_on:
-                    torch.backends.cudnn.allow_tf32 = False
+                self._was_on = cudnn.conv.fp32_precision == "tf32"
+                if self._was_on:  # torch has an old switch and new ones, which must agree
+                    cudnn.allow_tf32 = False
+                    cudnn.conv.fp32_precision = cudnn.rnn.fp32_precision = "ieee"
             self._inside += 1
 
     def __exit__(self, *_: object) -> None:

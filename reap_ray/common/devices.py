@@ -45,13 +45,14 @@ def gpu_problem() -> str | None:
         )
     listed = re.findall(r"(sm|compute)_(\d+)(\d)([af]?)", str(torch.cuda.get_arch_list()))
     built = [_Kernels(kind, (int(major), int(minor)), tag) for kind, major, minor, tag in listed]
-    for gpu in map(torch.cuda.get_device_capability, range(torch.cuda.device_count())):
+    count = torch.cuda.device_count()
+    for index, gpu in enumerate(map(torch.cuda.get_device_capability, range(count))):
         if built and not any(kernels.run_on(gpu) for kernels in built):
             age = "an older" if gpu < min(each.capability for each in built) else "a newer"
             return (
-                f"This torch has no kernels for a GPU of compute capability {gpu[0]}.{gpu[1]}. "
-                f"Install torch and torchvision for {age} CUDA; {fix}."
-            )
+                f"This torch has no kernels for GPU {index}, of compute capability {gpu[0]}."
+                f"{gpu[1]}. Install torch and torchvision for {age} CUDA; {fix}."
+            ) + " Or leave that one out of CUDA_VISIBLE_DEVICES." * (count > 1)
     return None
 
 

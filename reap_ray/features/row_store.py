@@ -17,7 +17,7 @@ from reap_ray.common.guard import OwnFiles
 from reap_ray.common.location import Location
 from reap_ray.common.progress import log
 
-VERSION = 3
+VERSION = 4
 """Part of every key. Raise it when a change to the code changes what would be stored."""
 Value = TypeVar("Value")
 

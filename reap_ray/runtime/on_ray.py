@@ -15,7 +15,7 @@ from typing import Self
 import ray
 
 from reap_ray.common.allocator import keep_freed_memory
-from reap_ray.common.errors import InputError
+from reap_ray.common.errors import InputError, first_line
 from reap_ray.common.progress import log
 from reap_ray.common.scratch import scratch_folder
 from reap_ray.config.schema import Job
@@ -139,7 +139,8 @@ class _OnCluster:
         with ThreadPoolExecutor(1) as beside:
             chore = beside.submit(while_starting)
             train_on_cluster(assignment, self._plan)
-        chore.result()
+        if error := chore.exception():  # a fault that matters has stopped the workers too
+            log.warning(f"{assignment.job.name} has no preview: {first_line(error)}")
 
     def run(self, shards: Sequence[Shard]) -> None:
         plan = self._plan() if ray.is_initialized() else self._first_plan()

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from reap_ray.backbones.weights.export import can_export, export_for_timm
 from reap_ray.backbones.weights.sources import read_backbone
-from reap_ray.common.errors import ReapError, first_line
+from reap_ray.common.errors import first_line
 from reap_ray.common.location import Location
 from reap_ray.common.progress import log
 from reap_ray.common.scratch import scratch_folder
@@ -19,7 +19,7 @@ def close_with_backbone(mirror: Mirror | Courier) -> None:
         with scratch_folder() as folder:
             _export(weights, folder)
             mirror.close(folder)
-    except (ReapError, OSError) as error:
+    except Exception as error:  # the job itself has ended, and its results stand
         log.warning(
             f"The tracker lacks the results, since {weights} could not be copied for it "
             f"({first_line(error)}). Mend that and run the same command, which delivers them."

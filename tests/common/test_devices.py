@@ -29,7 +29,7 @@ def machine(monkeypatch):
     ("has", "cause"),
     [
         (((8, 0), CUDA_13, False), "driver 580 or later.*an older CUDA"),
-        (((7, 0), CUDA_13), "compute capability 7.0.*an older CUDA"),
+        (((7, 0), CUDA_13), "GPU 1, of compute capability 7.0.*an older CUDA.*CUDA_VISIBLE"),
         (((12, 0), CUDA_12_6), "compute capability 12.0.*a newer CUDA"),
         (((10, 0), [*CUDA_12_6, "compute_90a"]), "compute capability 10.0.*a newer CUDA"),
         (((11, 0), CUDA_13), "compute capability 11.0.*a newer CUDA"),
@@ -65,6 +65,8 @@ def test_tf32_returns_only_when_the_last_user_has_left():
             assert not cudnn.allow_tf32
         assert not cudnn.allow_tf32
     assert cudnn.allow_tf32
+    with torch.backends.flags(fp32_precision="tf32"), without_tf32(gpu):
+        assert cudnn.conv.fp32_precision == "ieee"
     with cudnn.flags(allow_tf32=False):
         with without_tf32(gpu):
             pass

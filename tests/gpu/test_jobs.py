@@ -27,9 +27,9 @@ def accuracies(results):
 
 
 @pytest.mark.parametrize("head", HEADS)
-def test_every_head(world, head):
+def test_every_head(world, head, tmp_path):
     keys = FEW | {"eval.head": head, "eval.settings": list(Setting), "eval.refine_rounds": 1}
-    keys |= {"finetune": {"episodes": 1, "steps": 1, "registers": 2}}
+    keys |= {"finetune": {"episodes": 1, "steps": 1, "registers": 2}, "storage": str(tmp_path)}
     on_gpu, on_cpu = (
         evaluate(
             world / "tiny.safetensors", world / "target", settings=keys | {"scaling.device": d}

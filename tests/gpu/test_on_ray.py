@@ -55,6 +55,14 @@ def test_a_source_job_is_killed_and_resumed(world, tmp_path, start, run_here, tr
     assert [run.info.status for run in tracked(job)[1]] == ["FINISHED"]
 
 
+def test_a_short_job_stays_in_its_own_process(make_job, tmp_path, start, monkeypatch):
+    monkeypatch.delenv("RAY_ADDRESS")
+    job = make_job({"scaling": {"device": DEVICE, "decode_workers": 2}})
+    assert start(job).wait(PATIENCE) == 0
+    assert "starts no Ray" in (tmp_path / "driver.log").read_text()
+    assert RunFolder.of(job).results.results[0].accuracy > 50
+
+
 def test_a_sweep_on_fractions_of_a_gpu(make_job, tmp_path, start, monkeypatch):
     monkeypatch.delenv("REAP_AUTO_PRECISION")
     keys = {"kind": "sweep", "sweep.grid": {"finetune.registers": [0, 2]}, "train.epochs": 0}
