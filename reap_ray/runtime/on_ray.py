@@ -4,7 +4,6 @@ Those two take a second to import, so they wait until a job needs them.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
@@ -15,7 +14,7 @@ from typing import Self
 import ray
 
 from reap_ray.common.allocator import keep_freed_memory
-from reap_ray.common.errors import InputError, first_line
+from reap_ray.common.errors import InputError
 from reap_ray.common.progress import log
 from reap_ray.common.scratch import scratch_folder
 from reap_ray.config.schema import Job
@@ -136,11 +135,7 @@ class _OnCluster:
             return
         from reap_ray.runtime.train.driver import train_on_cluster
 
-        with ThreadPoolExecutor(1) as beside:
-            chore = beside.submit(while_starting)
-            train_on_cluster(assignment, self._plan)
-        if error := chore.exception():  # a fault that matters has stopped the workers too
-            log.warning(f"{assignment.job.name} has no preview: {first_line(error)}")
+        train_on_cluster(assignment, self._plan, while_starting)
 
     def run(self, shards: Sequence[Shard]) -> None:
         plan = self._plan() if ray.is_initialized() else self._first_plan()

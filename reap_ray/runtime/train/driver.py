@@ -21,7 +21,9 @@ from reap_ray.runtime.train.entry import OwnRendezvousConfig, PeerLostError, ent
 from reap_ray.runtime.train.worker import work
 
 
-def train_on_cluster(assignment: Assignment, replan: Callable[[], Plan]) -> None:
+def train_on_cluster(
+    assignment: Assignment, replan: Callable[[], Plan], while_starting: Callable[[], None]
+) -> None:
     """Restarts here, not in Train, which would also retry exceptions that must repeat."""
     job = assignment.job
     for restarts_left in range(job.scaling.max_restarts, -1, -1):
@@ -31,7 +33,7 @@ def train_on_cluster(assignment: Assignment, replan: Callable[[], Plan]) -> None
         cluster.wait_for(plan.worker_bundles, job.scaling.wait_minutes)
         log.info(f"Starting {plan.workers} training worker(s) for {job.name}")
         try:
-            _fit(assignment, plan)
+            _fit(assignment, plan, while_starting)
             return
         except (ray.train.TrainingFailedError, ray.exceptions.RayActorError) as error:
             loss = _loss_behind(error)
@@ -67,7 +69,7 @@ def _is_death(error: BaseException | None) -> bool:
     return isinstance(error, deaths) or bool(re.search(r"actor died|node (has )?died", str(error)))
 
 
-def _fit(assignment: Assignment, plan: Plan) -> None:
+def _fit(assignment: Assignment, plan: Plan, while_starting: Callable[[], None]) -> None:
     with scratch_storage() as scratch, ThreadPoolExecutor(1) as off_main_thread:
         file = str(Path(scratch, "rendezvous")) if cluster.is_one_machine() else None
         trainer = Trainer(
@@ -88,4 +90,9 @@ def _fit(assignment: Assignment, plan: Plan) -> None:
             ),
         )
         # On the main thread, Train's SIGINT handler would keep its controller process alive.
-        off_main_thread.submit(trainer.fit).result()
+        fitting = off_main_thread.submit(trainer.fit)
+        try:
+            while_starting()
+        except Exception as error:  # a fault that matters stops the workers too
+            log.warning(f"{assignment.job.name} trains without its preview: {first_line(error)}")
+        fitting.result()
