@@ -12,7 +12,7 @@ from torchvision.datasets import ImageFolder
 from torchvision.transforms import v2
 
 from benchmarks.fixtures import write_photos
-from benchmarks.matmul import matmul_rate, vit_flops
+from benchmarks.matmul import matmul_rate, vit_flops, with_rates
 from benchmarks.timing import Case, Options, Result, compare_apart, with_ratio_to_float32
 from reap_ray import open_images
 from reap_ray.backbones.encoder import Encoder
@@ -92,10 +92,7 @@ def _compare(model: _Model, rates: dict[str, float], options: Options) -> list[R
             flops = vit_flops(model.width, model.tokens, cls_only=readout == "cls")
             least_seconds.append(flops / rates[ours])
         results = with_ratio_to_float32(compare_apart(builders, options))
-    for result, least in zip(results, least_seconds, strict=True):
-        result["images_per_second"] = count / result["seconds"]
-        result["share_of_matmul_rate"] = least * result["images_per_second"]
-    return results
+    return with_rates(results, count, least_seconds)
 
 
 def run(options: Options) -> list[Result]:

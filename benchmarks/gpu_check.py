@@ -56,7 +56,11 @@ def _introduction(problem: str | None) -> str:
     if problem:
         return f"**This is a rehearsal, and nothing ran on a GPU.** {problem}\n\n{machine}"
     count = torch.cuda.device_count()
-    nccl = "Two trained together over NCCL." if count > 1 else "NCCL needs two, so it did not run."
+    nccl = (
+        "The killed job asks for two, over NCCL."
+        if count > 1
+        else "NCCL needs two, so it did not run."
+    )
     return f"{machine} CUDA is {torch.version.cuda}, with {count} GPU(s). {nccl}"
 
 

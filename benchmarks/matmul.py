@@ -2,7 +2,7 @@
 
 import torch
 
-from benchmarks.timing import Options, compare
+from benchmarks.timing import Options, Result, compare
 
 _PATCHES, _VALUES_IN_A_PATCH, _DEPTH = 196, 768, 12
 
@@ -21,3 +21,12 @@ def vit_flops(width: int, tokens: int, *, cls_only: bool = False, trains: bool =
     blocks = (_DEPTH - 1) * block + (4 * tokens * width**2 if cls_only else block)
     embedding = 2 * _PATCHES * _VALUES_IN_A_PATCH * width
     return 3 * blocks + 2 * embedding if trains else blocks + embedding
+
+
+def with_rates(results: list[Result], images: int, least_seconds: list[float]) -> list[Result]:
+    """Each case took `images`, of which one needs its `least_seconds` at the matrix rate."""
+    rates = [images / each["seconds"] for each in results]
+    return [
+        each | {"images_per_second": rate, "share_of_matmul_rate": least * rate}
+        for each, rate, least in zip(results, rates, least_seconds, strict=True)
+    ]

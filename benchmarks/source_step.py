@@ -7,7 +7,7 @@ import torch
 from torch.nn import functional as F
 
 from benchmarks.fixtures import vit_small
-from benchmarks.matmul import matmul_rate, vit_flops
+from benchmarks.matmul import matmul_rate, vit_flops, with_rates
 from benchmarks.reference import PlainReap
 from benchmarks.timing import Case, Options, Result, compare_apart, with_ratio_to_float32
 from reap_ray.common.allocator import keep_freed_memory
@@ -83,10 +83,8 @@ def run(options: Options) -> list[Result]:
 
     repeated = {name: partial(_repeated, build, steps) for name, build in builders.items()}
     results = with_ratio_to_float32(compare_apart(repeated, options))
-    for result, least in zip(results, least_seconds, strict=True):
+    for result in results:
         result["seconds"] /= steps
-        result["images_per_second"] = _BATCH[device.type] / result["seconds"]
-        result["share_of_matmul_rate"] = least * result["images_per_second"]
-    return results + [
+    return with_rates(results, _BATCH[device.type], least_seconds) + [
         {"case": f"A matrix product, {name}", "gflops": rate / 1e9} for name, rate in rates.items()
     ]

@@ -137,12 +137,11 @@ class Mirror:
                     client.set_tag(run_id, "reap.state", "running")
                 return run_id
             # A trial's weights stay in its folder. The sweep's own run gets those of its winner.
-            if parent is None and status.state in WITH_RESULTS and (weights := _weights_of(run)):
-                if self._backbone is None:
-                    self._weights_wanted = weights
-                    return run_id
-                client.log_artifacts(run_id, str(self._backbone), BACKBONE_ARTIFACT)
-            _conclude(client, tracked, run, status)
+            weights = _weights_of(run) if parent is None and status.state in WITH_RESULTS else None
+            if weights and self._backbone is None:
+                self._weights_wanted = weights
+                return run_id
+            _conclude(client, tracked, run, status, self._backbone if weights else None)
         self._complete[run] = status.updated
         return run_id
 
@@ -182,10 +181,14 @@ def _log_curves(client: MlflowClient, tracked: Run, run: RunFolder) -> None:
         client.log_batch(tracked.info.run_id, metrics)
 
 
-def _conclude(client: MlflowClient, tracked: Run, run: RunFolder, status: Status) -> None:
+def _conclude(
+    client: MlflowClient, tracked: Run, run: RunFolder, status: Status, backbone: Path | None
+) -> None:
     run_id, state = tracked.info.run_id, str(status.state)
     if state in WITH_RESULTS:
         _log_results(client, tracked, run)
+    if backbone:
+        client.log_artifacts(run_id, str(backbone), BACKBONE_ARTIFACT)
     client.set_terminated(run_id, _STATUS[state])
     for file, folder in entries.artifacts(run):
         _upload(client, run_id, file, folder)

@@ -4,14 +4,13 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from typer.testing import CliRunner
 
 from reap_ray import Classifier, adapt, embed, evaluate
-from reap_ray.cli import app
 from reap_ray.config.loading import load_job
 from reap_ray.config.settings import Setting
 from reap_ray.heads.registry import HEADS
 from tests.backbones.test_families import timm_folder
+from tests.cli.test_commands import invoke
 from tests.students import distil_job
 from tests.text_towers import NAMES, write_named
 
@@ -92,8 +91,7 @@ def test_a_classifier_from_its_examples_to_a_predict_job(world, run_here, tmp_pa
     run = run_here(load_job("predict", [*given, f"storage={tmp_path}/runs", "scaling.device=cuda"]))
     assert len(pd.read_parquet(str(run / "predictions"))) == len(images)
     page = tmp_path / "why.html"
-    words = ["explain", folder, images[0], "--device", "cuda", "--page", page]
-    CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False)
+    invoke("explain", folder, images[0], "--device", "cuda", "--page", page)
     assert page.exists()
 
 

@@ -13,6 +13,7 @@ from reap_ray.config.loading import with_values
 from reap_ray.runs.folder import RunFolder
 from tests.gates import Gate, gated_job, has_ended
 from tests.support import PATIENCE, wait_until
+from tests.training.test_loop import losses
 
 pytestmark = pytest.mark.gpu
 GPUS = torch.cuda.device_count() if torch.cuda.is_available() else 0
@@ -22,10 +23,6 @@ DEVICE = "cuda" if GPUS else "cpu"
 @pytest.fixture(autouse=True)
 def _on_ray_however_small(monkeypatch):
     monkeypatch.setenv("RAY_ADDRESS", "local")
-
-
-def losses(run):
-    return [point["train/loss"] for point in run.read("metrics")["history"]]
 
 
 def test_a_source_job_is_killed_and_resumed(world, tmp_path, start, run_here, tracked):
