@@ -31,7 +31,8 @@ def machine(monkeypatch):
         (((8, 0), CUDA_13, False), "driver 580 or later.*torch and torchvision for an older CUDA"),
         (
             ((7, 0), CUDA_13),
-            "GPU 1, of compute capability 7.0.*torch and torchvision for an older CUDA.*CUDA_VISIBLE",
+            "GPU 1, of compute capability 7.0.*torch and torchvision for an older CUDA"
+            ".*CUDA_VISIBLE",
         ),
         (((12, 0), CUDA_12_6), "compute capability 12.0.*a newer CUDA"),
         (((10, 0), [*CUDA_12_6, "compute_90a"]), "compute capability 10.0.*a newer CUDA"),
